@@ -1,0 +1,5 @@
+"""Fourier ptychography with generative priors, for camera arrays and LED microscopes."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Checking and refining what the user said about the instrument."""

@@ -1,0 +1,33 @@
+"""Choosing where torch computes."""
+
+import torch
+
+from .errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    """Resolve a device name; ``"auto"`` takes CUDA, then MPS, then the CPU."""
+    if name == "auto":
+        return torch.device(available_devices()[0])
+    available = available_devices()
+    if name not in available:
+        raise InputError(f"Device {name!r} is not available. Use auto or {', '.join(available)}.")
+    return torch.device(name)
+
+
+def available_devices() -> list[str]:
+    """Name the devices that can run a reconstruction, best first."""
+    names = []
+    if torch.cuda.is_available():
+        names += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if torch.backends.mps.is_available() and _has_complex_fft("mps"):
+        names.append("mps")
+    return [*names, "cpu"]
+
+
+def _has_complex_fft(device: str) -> bool:
+    try:
+        torch.fft.fft2(torch.ones(2, 2, dtype=torch.complex64, device=device))
+    except (RuntimeError, TypeError):
+        return False
+    return True

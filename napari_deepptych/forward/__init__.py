@@ -1,0 +1,1 @@
+"""Frames from a field, with adjoints."""

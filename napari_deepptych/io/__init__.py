@@ -1,0 +1,1 @@
+"""Stacks, results and instruments as files."""

@@ -1,0 +1,1 @@
+"""Instruments, frame orders and masks. NumPy only."""

@@ -1,0 +1,192 @@
+"""Instruments: two ways of saying where the pupils lie on the object's spectrum."""
+
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from ..declaration import Declaration
+from ..errors import InputError
+
+Shape = tuple[int, int]
+
+
+def _table(columns: int) -> PlainValidator:
+    def validate(value: Any, info: ValidationInfo) -> np.ndarray:
+        table = np.array(value, dtype=float)
+        if table.ndim != 2 or table.shape[1] != columns or not table.size:
+            raise ValueError(f"{info.field_name} has shape {table.shape}. Give (frames, {columns}).")
+        if not np.isfinite(table).all():
+            raise ValueError(f"{info.field_name} holds NaN or infinite values. Remove those rows.")
+        table.flags.writeable = False
+        return table
+
+    return PlainValidator(validate)
+
+
+Pairs = Annotated[np.ndarray, _table(2), PlainSerializer(np.ndarray.tolist)]
+Triples = Annotated[np.ndarray, _table(3), PlainSerializer(np.ndarray.tolist)]
+Wavelength = Annotated[float, Field(ge=100, le=20_000)]
+
+
+class Pupils(NamedTuple):
+    """Where the pupils are, in spectrum samples from its centre, as (row, column)."""
+
+    centres: np.ndarray  # (frames, 2)
+    radii: np.ndarray  # (2,)
+
+    @property
+    def distances(self) -> np.ndarray:
+        """Each pupil's distance from the centre in radii: below 1 is bright field."""
+        return np.asarray(np.hypot(*(self.centres / self.radii).T))
+
+    @property
+    def overlap(self) -> float:
+        """One minus the typical distance between neighbouring pupils, in diameters."""
+        if len(self.centres) < 2:
+            return 0.0
+        scaled = self.centres / (2 * self.radii)
+        gaps = np.linalg.norm(scaled[:, None] - scaled, axis=-1)
+        np.fill_diagonal(gaps, np.inf)
+        return max(0.0, 1 - float(np.median(gaps.min(1))))
+
+    def upsample(self, frame_shape: Shape) -> int:
+        """The fewest object pixels per frame pixel that hold the synthetic aperture."""
+        reach = np.abs(self.centres).max(0) + self.radii - 1  # the rim's last sample may go
+        return max(1, int(np.ceil((2 * reach / frame_shape).max() - 1e-9)))
+
+
+class Optics(Declaration):
+    """What every instrument can tell the forward model."""
+
+    zernike_rad: tuple[float, ...] = Field(
+        default=(), description="Pupil aberration: RMS phase of Noll's terms from 4 (defocus) on."
+    )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Optics) and self.model_dump() == other.model_dump()
+
+    def __len__(self) -> int:
+        return len(self.pupils((1, 1)).centres)
+
+    def pupils(self, frame_shape: Shape) -> Pupils:
+        """Place the pupils for frames of this shape."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Name the instrument as an error message would."""
+        raise NotImplementedError
+
+    def channel(self, index: int) -> Self:
+        """The instrument as one colour channel sees it."""
+        return self
+
+
+class CameraArray(Optics):
+    """Cameras that each see one disc of the object's spectrum.
+
+    Give `grid` and `overlap`, or `centres_px`. Camera (i, j) of an n × m grid is frame
+    ``i * m + j``.
+    """
+
+    grid: tuple[PositiveInt, PositiveInt] | None = Field(
+        default=None, description="Cameras along rows and along columns."
+    )
+    aperture_px: PositiveFloat | tuple[PositiveFloat, PositiveFloat] = Field(
+        description="Pupil diameter in spectrum samples, or one along rows and one along columns."
+    )
+    overlap: float = Field(
+        default=0.65, lt=1, description="One minus the cameras' spacing over their diameter."
+    )
+    centres_px: Pairs | None = Field(
+        default=None, description="Each pupil's centre in spectrum samples, in place of a grid."
+    )
+    pixel_um: PositiveFloat | None = Field(
+        default=None, description="One frame pixel at the specimen, in µm."
+    )
+
+    @model_validator(mode="after")
+    def _one_layout(self) -> Self:
+        if (self.grid is None) == (self.centres_px is None):
+            raise ValueError("A camera array needs either grid or centres_px, and not both.")
+        return self
+
+    @classmethod
+    def from_lenses(
+        cls,
+        *,
+        grid: Shape,
+        diameter_mm: float,
+        baseline_mm: float,
+        distance_m: float,
+        wavelength_nm: float,
+        pixel_um: float,
+        frame_shape: Shape,
+    ) -> Self:
+        """Build the array from its lenses, `baseline_mm` apart and `distance_m` from the object.
+
+        `pixel_um` is one pixel at the object, and `frame_shape` the frame as recorded.
+        """
+        if min(diameter_mm, baseline_mm, distance_m, wavelength_nm, pixel_um) <= 0:
+            raise InputError("Diameter, baseline, distance, wavelength and pixel must be positive.")
+        sine = diameter_mm / (1e3 * distance_m)
+        rows, columns = (sine * n * pixel_um / (1e-3 * wavelength_nm) for n in frame_shape)
+        return cls(
+            grid=grid,
+            aperture_px=rows if rows == columns else (rows, columns),
+            overlap=1 - baseline_mm / diameter_mm,
+            pixel_um=pixel_um,
+        )
+
+    def pupils(self, frame_shape: Shape) -> Pupils:
+        diameters = np.broadcast_to(np.asarray(self.aperture_px, float), 2)
+        if self.centres_px is not None:
+            return Pupils(self.centres_px, diameters / 2)
+        assert self.grid is not None
+        steps = np.indices(self.grid).reshape(2, -1).T - (np.array(self.grid) - 1) / 2
+        return Pupils(steps * (diameters * (1 - self.overlap)), diameters / 2)
+
+    def describe(self) -> str:
+        return f"the {self.grid[0]} × {self.grid[1]} grid" if self.grid else "the list of cameras"
+
+
+class LedArray(Optics):
+    """A microscope whose LEDs each move the object's spectrum across the objective's pupil."""
+
+    illumination_na: Pairs = Field(
+        description="Sines of each LED's angle, along rows and along columns."
+    )
+    wavelength_nm: Wavelength | tuple[Wavelength, ...] = Field(
+        description="Wavelength in nm, or one for each channel."
+    )
+    na: float = Field(gt=0, le=1.7, description="Numerical aperture of the objective.")
+    pixel_um: PositiveFloat = Field(description="One frame pixel at the specimen, in µm.")
+
+    @model_validator(mode="after")
+    def _sines(self) -> Self:
+        if np.abs(self.illumination_na).max() > 1.7:
+            raise ValueError("illumination_na holds sines, not positions or degrees. Convert them.")
+        return self
+
+    def pupils(self, frame_shape: Shape) -> Pupils:
+        per_sine = np.array(frame_shape) * self.pixel_um / (1e-3 * np.min(self.wavelength_nm))
+        return Pupils(self.illumination_na * per_sine, self.na * per_sine)
+
+    def describe(self) -> str:
+        return "the list of LEDs"
+
+    def channel(self, index: int) -> Self:
+        if isinstance(self.wavelength_nm, tuple):
+            return self.replace(wavelength_nm=self.wavelength_nm[index])
+        return self
+
+
+Instrument = CameraArray | LedArray

@@ -1,0 +1,1 @@
+"""From an acquisition to a result."""

@@ -1,0 +1,1 @@
+"""Generators: their networks, training and files."""

@@ -1,0 +1,87 @@
+"""What a VAE and a GAN do with one batch of images."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from .networks import Architecture, Generator, analyser
+
+# Residuals are correlated over about this many pixels, so each counts that much less against
+# the latent's KL term. Higher gives tidier samples, lower a closer fit.
+RESIDUAL_REDUNDANCY = 4.0
+# The critic's gradient penalty is paid on every n-th step only, n times over.
+PENALTY_INTERVAL = 8
+PENALTY_WEIGHT = 0.5
+
+
+class Learner(nn.Module):
+    """A generator together with the network that teaches it."""
+
+    generator: Generator
+    rate: float
+    momenta: tuple[float, float]
+
+    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+        """Accumulate the gradients of one batch."""
+        raise NotImplementedError
+
+    def encode(self, images: Tensor) -> Tensor | None:
+        """Return latents that render the images, if there is an encoder to ask."""
+        return None
+
+    def _noise(self, images: Tensor, random: torch.Generator) -> Tensor:
+        size = self.generator.architecture.latent_size
+        return torch.randn(len(images), size, generator=random).to(images.device)
+
+
+class Vae(Learner):
+    """A variational autoencoder whose decoder variance is its own mean squared error."""
+
+    rate, momenta = 1.5e-3, (0.9, 0.99)
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.generator = Generator(architecture)
+        self.encoder = analyser(architecture, 2 * architecture.latent_size)
+
+    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+        mean, log_std = self._posterior(images)
+        rendered = self.generator(mean + log_std.exp() * self._noise(images, random))
+        misfit = 0.5 * (rendered - images).square().mean().log()
+        divergence = (0.5 * (mean.square() + (2 * log_std).exp()) - log_std).sum()
+        (misfit + RESIDUAL_REDUNDANCY * divergence / images.numel()).backward()
+        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self._posterior(images)[0]
+
+    def _posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = self.encoder(images - 0.5).chunk(2, dim=1)
+        # Starting narrow keeps latents from falling silent before they have learnt anything.
+        return mean, (0.25 * spread - 2.5).clamp(max=1)
+
+
+class Gan(Learner):
+    """A relativistic GAN with a gradient penalty on real images, updated simultaneously."""
+
+    rate, momenta = 6e-4, (0.0, 0.99)
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.generator = Generator(architecture)
+        self.critic = analyser(architecture, 1)
+
+    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+        penalised = step % PENALTY_INTERVAL == 0
+        real = (images - 0.5).requires_grad_(penalised)
+        real_score = self.critic(real)
+        lead = real_score - self.critic(self.generator(self._noise(images, random)) - 0.5)
+        critic_loss = softplus(-lead).mean()
+        if penalised:
+            (slope,) = torch.autograd.grad(real_score.sum(), real, create_graph=True)
+            critic_loss += PENALTY_INTERVAL * PENALTY_WEIGHT * slope.square().sum() / len(real)
+        critic_loss.backward(inputs=list(self.critic.parameters()), retain_graph=True)
+        softplus(lead).mean().backward(inputs=list(self.generator.parameters()))
+
+
+LEARNERS: dict[str, type[Vae] | type[Gan]] = {"vae": Vae, "gan": Gan}

@@ -1,0 +1,92 @@
+"""What a reconstruction hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from .atomic import PathLike
+from .errors import InputError
+from .optics.instruments import Instrument
+from .settings import Settings
+
+
+class Report(BaseModel, frozen=True, defer_build=True):
+    """How a run went. `misfit` is the residual's norm over the measured amplitudes' norm."""
+
+    trusted: bool
+    reason: str
+    misfit: float
+    seconds: float
+    stopped: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        verdict = "Trusted" if self.trusted else "Not trusted"
+        return "\n".join([f"{verdict}. {self.reason}", *self.notes])
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """The recovered field, with the instrument and settings behind it.
+
+    Attributes
+    ----------
+    field : (rows, columns) or (channels, rows, columns) complex64 array
+        On the scale of the frames' amplitude. Its pixel (0, 0) is centred on theirs.
+    optics : CameraArray or LedArray
+        As calibrated; it can be handed to the next `Acquisition`.
+    pupil : (rows, columns) complex64 array
+        The centred pupil, on the spectrum's samples; colour adds a leading axis.
+    settings : Settings
+        As run, with `method` and `upsample` filled in.
+    """
+
+    field: np.ndarray
+    optics: Instrument
+    pupil: np.ndarray
+    settings: Settings
+    report: Report
+    render: Callable[[], np.ndarray] | None = None
+
+    @property
+    def amplitude(self) -> np.ndarray:
+        """The field's modulus."""
+        return np.asarray(np.abs(self.field))
+
+    @property
+    def phase(self) -> np.ndarray:
+        """The field's angle in radians, wrapped to [-π, π]."""
+        return np.asarray(np.angle(self.field))
+
+    @property
+    def upsample(self) -> int:
+        """Object pixels per frame pixel."""
+        return self.settings.upsample or 1
+
+    @property
+    def pixel_um(self) -> float | None:
+        """One pixel of the field at the specimen, if the instrument states its own."""
+        return self.optics.pixel_um and self.optics.pixel_um / self.upsample
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Every frame as the fitted model renders it, in the units of the measured frames."""
+        if self.render is None:
+            raise InputError("A saved result holds no frames. Reconstruct again to predict them.")
+        return self.render()
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write amplitude and phase as OME-TIFF, with pixel size, settings and report."""
+        from .io.results import write_result
+
+        write_result(self, path, overwrite=overwrite)
+
+    def add_to(self, viewer: Any, name: str | None = None) -> list[Any]:
+        """Add the layers that the widget would make to a napari viewer, and return them."""
+        from .gui.layers import add_result
+
+        return add_result(viewer, self, name)

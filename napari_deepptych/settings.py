@@ -1,0 +1,128 @@
+"""Every setting of a reconstruction and of training, declared once."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from .declaration import Declaration
+
+Method = Literal["deep-ptych", "deep-ptych+", "deep-ptych+tv", "copram", "iera", "fp-tv"]
+METHOD_TITLES: dict[Method, str] = {
+    "fp-tv": "FP + (TV)",
+    "deep-ptych+": "Deep Ptych+",
+    "deep-ptych+tv": "Deep Ptych+ (TV)",
+    "deep-ptych": "Deep Ptych",
+    "iera": "IERA",
+    "copram": "CoPRAM",
+}
+PRIOR_METHODS: tuple[Method, ...] = ("deep-ptych", "deep-ptych+", "deep-ptych+tv")
+SHIPPED_PRIORS = ("digits", "blood-cells")
+# The settings that a form shows at once; it folds the others away.
+BASIC = ("method", "prior", "device", "effort")
+
+
+class Computation(Declaration):
+    """What reconstruction and training have in common."""
+
+    device: str = Field(
+        default="auto", description="auto (CUDA, then MPS, then the CPU), cpu, mps, cuda or cuda:N."
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**31, description="The same seed on one device gives the same result."
+    )
+
+
+class Settings(Computation):
+    """How to reconstruct. None means: chosen from the data."""
+
+    method: Method | None = Field(
+        default=None, description="By default deep-ptych+ with a prior, and fp-tv without one."
+    )
+    prior: str | None = Field(
+        default=None, description="For the Deep Ptych methods: digits, blood-cells or a prior's file."
+    )
+    effort: Literal["fast", "standard", "thorough"] = Field(
+        default="standard", description="Trades time for accuracy. fast skips every search."
+    )
+    upsample: int | None = Field(
+        default=None,
+        ge=1,
+        le=32,
+        description="Object pixels per frame pixel. By default what the prior or the aperture needs.",
+    )
+    white_level: float | None = Field(
+        default=None,
+        gt=0,
+        description="What a fully bright specimen gives, in the frames' units. Bounds the amplitude.",
+    )
+    noise: float | None = Field(
+        default=None, ge=0, description="Standard deviation of the noise on amplitudes, in their units."
+    )
+    objective: Literal["weighted", "poster"] = Field(
+        default="weighted",
+        description="weighted sets each term's weight from the noise; poster uses the fixed λ and λ₂.",
+    )
+    prior_weight: float | None = Field(
+        default=None, gt=0, description="λ: the pull toward the generator. The poster's is 0.01."
+    )
+    tv_weight: float | None = Field(
+        default=None, ge=0, description="λ₂: the weight of total variation. The poster's is 0.0001."
+    )
+    optimiser: Literal["lbfgs", "adam"] = Field(
+        default="lbfgs", description="The poster uses adam; lbfgs is faster."
+    )
+    learning_rate: float = Field(default=0.05, gt=0, description="Adam's step size.")
+    steps: int | None = Field(
+        default=None, ge=1, le=1_000_000, description="Steps in all. By default set by the effort."
+    )
+    starts: int | None = Field(
+        default=None, ge=1, le=64, description="Latents tried briefly, of which the best goes on."
+    )
+    basis: Literal["dct", "pixel", "fourier", "block"] | None = Field(
+        default=None, description="The basis in which CoPRAM's image is sparse."
+    )
+    sparsity: float = Field(
+        default=0.25, gt=0, le=1, description="The share of coefficients that CoPRAM may keep."
+    )
+
+    @model_validator(mode="after")
+    def _prior_matches_method(self) -> Self:
+        if self.method in PRIOR_METHODS and self.prior is None:
+            raise ValueError(
+                f"{METHOD_TITLES[self.method]} needs a prior. Name one "
+                f"({', '.join(SHIPPED_PRIORS)} or a file), or use fp-tv, which needs none."
+            )
+        return self
+
+    @property
+    def chosen_method(self) -> Method:
+        """The method that will run."""
+        return self.method or ("deep-ptych+" if self.prior else "fp-tv")
+
+
+class TrainingSettings(Computation):
+    """How to train a prior."""
+
+    kind: Literal["vae", "gan"] = Field(
+        default="vae", description="A VAE trains faster and represents unseen images better."
+    )
+    minutes: float = Field(default=10, gt=0, description="Time spent learning, in minutes.")
+    size: int | None = Field(
+        default=None,
+        ge=16,
+        le=512,
+        description="Side of the prior's images in pixels. By default that of the training images.",
+    )
+    patches: bool = Field(
+        default=False, description="Cut random patches of that size instead of resizing."
+    )
+    checkpoint: str | None = Field(
+        default=None, description="A file that is kept up to date, and resumed from if it exists."
+    )
+    latent_size: int | None = Field(
+        default=None, ge=2, le=2048, description="Latent values. By default set by the image size."
+    )
+    width: int = Field(default=16, ge=4, le=256, description="Features in the finest layer.")
+    credit: str = Field(
+        default="", description="Source and licence of the images, stored in the prior's file."
+    )
