@@ -1,0 +1,141 @@
+"""The forward model y = |M F⁻¹ P F x| of one channel, and its misfit to the measurements."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .detectors import Detector, cheapest_detectors, dense_detectors
+from .windows import Windows
+
+# Keeps the gradient finite where the field vanishes. Amplitudes are of order 1.
+TINY_POWER = 1e-16
+
+
+def spectrum_of(field: Tensor) -> Tensor:
+    """The spectrum on which windows are cut: a constant field of 1 has a 1 at index (0, 0)."""
+    spectrum: Tensor = torch.fft.fft2(field, norm="forward")
+    return spectrum
+
+
+def field_of(spectrum: Tensor) -> Tensor:
+    """The inverse of `spectrum_of`."""
+    field: Tensor = torch.fft.ifft2(spectrum, norm="forward")
+    return field
+
+
+def power(field: Tensor) -> Tensor:
+    """|field|², several times faster than through abs()."""
+    return torch.addcmul(field.real.square(), field.imag, field.imag)
+
+
+class Model:
+    """Measured amplitudes, and the operator A = M F⁻¹ P that predicts them from a spectrum.
+
+    Spectra are (batch, rows, columns). Frames of which nothing is kept cost nothing.
+    """
+
+    def __init__(self, windows: Windows, amplitudes: np.ndarray, mask: np.ndarray) -> None:
+        self.all_windows, self.shape = windows, windows.shape
+        self.device = windows.index.device
+        self.frame_shape = mask.shape[1], mask.shape[2]
+        counts = np.array([np.count_nonzero(frame) for frame in mask])
+        self.used = np.flatnonzero(counts)
+        if len(self.used) < len(mask):
+            windows = windows.of_frames(self.used)
+            amplitudes, mask = amplitudes[self.used], mask[self.used]
+        self.windows = windows
+        self.samples = int(counts.sum())
+        self.counts = torch.from_numpy(counts[self.used].astype(np.float32)).to(self.device)
+        self.detectors: Sequence[Detector] = cheapest_detectors(
+            amplitudes, mask, windows.size, self.device
+        )
+
+    @cached_property
+    def coverage(self) -> Tensor:
+        """The diagonal of AᴴA: how many measured samples see each sample of the spectrum."""
+        return self.windows.coverage(self.counts)
+
+    @cached_property
+    def energies(self) -> Tensor:
+        """Σ y² of each used frame."""
+        return torch.cat([block.measured.square().flatten(1).sum(1) for block in self.detectors])
+
+    def misfit(self, spectrum: Tensor, softness: float = 0.0) -> Tensor:
+        """Σ (|A·spectrum| − y)² for each of the batch; differentiable.
+
+        `softness` s rounds the cusp of |u| to sqrt(|u|² + s²), so that a prediction much
+        weaker than s is not yet committed to its phase.
+        """
+        misfit: Tensor = _Misfit.apply(spectrum, self, softness)  # type: ignore[no-untyped-call]
+        return misfit
+
+    def misfit_and_slope(self, spectrum: Tensor, softness: float = 0.0) -> tuple[Tensor, Tensor]:
+        """The misfit, and half its gradient: Aᴴ(u − y·u/|u|) with u = A·spectrum."""
+        sums = []
+        floor = max(softness**2, TINY_POWER)
+
+        def residual(block: Detector, field: Tensor) -> Tensor:
+            squared = power(field)
+            inverse = (squared + floor).rsqrt_()
+            error = (squared.add_(floor) * inverse).sub_(block.measured)
+            if block.kept is not None:
+                error.mul_(block.kept)
+            sums.append(error.square().flatten(1).sum(1))
+            return field.mul_(error.mul_(inverse))
+
+        slope = self._round_trip(spectrum, residual)
+        return sums[0] if len(sums) == 1 else torch.stack(sums).sum(0), slope
+
+    def normal(self, spectrum: Tensor) -> Tensor:
+        """AᴴA·spectrum."""
+        return self._round_trip(spectrum, lambda block, u: u if block.kept is None else u * block.kept)
+
+    def moments(self, spectrum: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Σ|u|², Σ y·|u| and Σ(|u| − y)² over each used frame, all (batch, frames)."""
+        sums = []
+        for block in self.detectors:
+            modulus = power(block.forward(self.windows.cut(spectrum, block.frames))).sqrt_()
+            if block.kept is not None:
+                modulus *= block.kept
+            terms = modulus.square(), modulus * block.measured, (modulus - block.measured).square()
+            sums.append(torch.stack([term.flatten(2).sum(2) for term in terms]))
+        predicted, shared, residual = torch.cat(sums, 2)
+        return predicted, shared, residual
+
+    def render(self, spectrum: Tensor) -> np.ndarray:
+        """The amplitude of every pixel of every frame, measured or not, for one spectrum."""
+        return render(self.all_windows, spectrum, self.frame_shape)
+
+    def _round_trip(self, spectrum: Tensor, respond: Callable[[Detector, Tensor], Tensor]) -> Tensor:
+        total = spectrum.new_zeros(spectrum.shape)
+        for block in self.detectors:
+            field = block.forward(self.windows.cut(spectrum, block.frames))
+            self.windows.paste(total, block.adjoint(respond(block, field)), block.frames)
+        return total
+
+
+class _Misfit(torch.autograd.Function):
+    """Hands autograd the gradient that the forward pass has already worked out."""
+
+    @staticmethod
+    def forward(ctx: Any, spectrum: Tensor, model: Model, softness: float) -> Tensor:
+        misfit, ctx.slope = model.misfit_and_slope(spectrum, softness)
+        return misfit
+
+    @staticmethod
+    def backward(ctx: Any, *weights: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.slope * (2 * weights[0])[:, None, None], None, None
+
+
+def render(windows: Windows, spectrum: Tensor, frame_shape: tuple[int, int]) -> np.ndarray:
+    """|F⁻¹ P spectrum| for every window, as (frames, rows, columns)."""
+    frames = np.zeros((len(windows.index), *frame_shape), np.float32)
+    everything = np.broadcast_to(True, frames.shape)
+    for block in dense_detectors(frames, everything, windows.size, spectrum.device):
+        field = block.forward(windows.cut(spectrum[None], block.frames))
+        frames[block.frames] = power(field[0]).sqrt_().cpu().numpy()
+    return frames
