@@ -1,40 +1,16 @@
 """Instruments: two ways of saying where the pupils lie on the object's spectrum."""
 
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import (
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    PositiveFloat,
-    PositiveInt,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ..declaration import Declaration
 from ..errors import InputError
+from .boards import GLASS_INDEX, GridBoard, RingBoard, TableBoard, sines_of
+from .fields import ComplexImage, Pairs, Triples, Wavelength
 
 Shape = tuple[int, int]
-
-
-def _table(columns: int) -> PlainValidator:
-    def validate(value: Any, info: ValidationInfo) -> np.ndarray:
-        table = np.array(value, dtype=float)
-        if table.ndim != 2 or table.shape[1] != columns or not table.size:
-            raise ValueError(f"{info.field_name} has shape {table.shape}. Give (frames, {columns}).")
-        if not np.isfinite(table).all():
-            raise ValueError(f"{info.field_name} holds NaN or infinite values. Remove those rows.")
-        table.flags.writeable = False
-        return table
-
-    return PlainValidator(validate)
-
-
-Pairs = Annotated[np.ndarray, _table(2), PlainSerializer(np.ndarray.tolist)]
-Triples = Annotated[np.ndarray, _table(3), PlainSerializer(np.ndarray.tolist)]
-Wavelength = Annotated[float, Field(ge=100, le=20_000)]
 
 
 class Pupils(NamedTuple):
@@ -70,9 +46,19 @@ class Optics(Declaration):
     zernike_rad: tuple[float, ...] = Field(
         default=(), description="Pupil aberration: RMS phase of Noll's terms from 4 (defocus) on."
     )
+    pupil: ComplexImage | None = Field(
+        default=None,
+        description="A measured pupil, centred like fftshift(fft2(frame)) and spanning the same.",
+    )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Optics) and self.model_dump() == other.model_dump()
+
+    def changed(self) -> dict[str, Any]:
+        # pydantic's exclude_defaults compares with ==, which arrays answer element by element.
+        plain, fields = self.model_dump(mode="json"), type(self).model_fields
+        defaults = {name: [] if f.default == () else f.default for name, f in fields.items()}
+        return {name: value for name, value in plain.items() if value != defaults[name]}
 
     def __len__(self) -> int:
         return len(self.pupils((1, 1)).centres)
@@ -109,6 +95,9 @@ class CameraArray(Optics):
     centres_px: Pairs | None = Field(
         default=None, description="Each pupil's centre in spectrum samples, in place of a grid."
     )
+    shifts_px: Pairs | None = Field(
+        default=None, description="How far each camera's image is displaced, in frame pixels."
+    )
     pixel_um: PositiveFloat | None = Field(
         default=None, description="One frame pixel at the specimen, in µm."
     )
@@ -117,6 +106,8 @@ class CameraArray(Optics):
     def _one_layout(self) -> Self:
         if (self.grid is None) == (self.centres_px is None):
             raise ValueError("A camera array needs either grid or centres_px, and not both.")
+        if self.shifts_px is not None and len(self.shifts_px) != len(self):
+            raise ValueError(f"shifts_px needs one row for each of the {len(self)} cameras.")
         return self
 
     @classmethod
@@ -169,12 +160,55 @@ class LedArray(Optics):
     )
     na: float = Field(gt=0, le=1.7, description="Numerical aperture of the objective.")
     pixel_um: PositiveFloat = Field(description="One frame pixel at the specimen, in µm.")
+    defocus_um: float = Field(default=0, description="A known distance from focus, in µm.")
+    positions_mm: Triples | None = Field(
+        default=None,
+        description="Each LED's row, column and distance, seen from the field's centre.",
+    )
+    slide_mm: float = Field(default=0, ge=0, description="Glass between LEDs and specimen, in mm.")
+    slide_index: float = Field(default=GLASS_INDEX, ge=1, description="Its refractive index.")
 
     @model_validator(mode="after")
     def _sines(self) -> Self:
         if np.abs(self.illumination_na).max() > 1.7:
             raise ValueError("illumination_na holds sines, not positions or degrees. Convert them.")
+        if self.positions_mm is not None and len(self.positions_mm) != len(self.illumination_na):
+            raise ValueError("positions_mm and illumination_na need one row for each LED.")
         return self
+
+    @classmethod
+    def from_grid(cls, **board: Any) -> Self:
+        """Build the microscope from a rectangular board; `GridBoard` declares the arguments.
+
+        >>> len(LedArray.from_grid(grid=(15, 15), pitch_mm=4, distance_mm=70, order="spiral",
+        ...                        wavelength_nm=532, na=0.1, pixel_um=1.625))
+        225
+        """
+        return cls(**GridBoard(**board).instrument_fields())
+
+    @classmethod
+    def from_rings(cls, **board: Any) -> Self:
+        """Build the microscope from concentric rings; `RingBoard` declares the arguments."""
+        return cls(**RingBoard(**board).instrument_fields())
+
+    @classmethod
+    def from_positions(cls, positions_mm: Any, **board: Any) -> Self:
+        """Build the microscope from a table, domes included; `TableBoard` declares the arguments."""
+        return cls(**TableBoard(positions_mm=positions_mm, **board).instrument_fields())
+
+    def seen_from(self, offset_um: tuple[float, float]) -> Self:
+        """The instrument at a point this far from the field's centre, such as a tile's.
+
+        Calibrated angles keep their correction. Without positions, the angles stay as they are.
+        """
+        if self.positions_mm is None:
+            return self
+        moved = self.positions_mm - 1e-3 * np.array([*offset_um, 0])
+        there, here = (
+            sines_of(points, self.slide_mm, self.slide_index)
+            for points in (moved, self.positions_mm)
+        )
+        return self.replace(illumination_na=self.illumination_na + there - here, positions_mm=moved)
 
     def pupils(self, frame_shape: Shape) -> Pupils:
         per_sine = np.array(frame_shape) * self.pixel_um / (1e-3 * np.min(self.wavelength_nm))

@@ -55,5 +55,7 @@ def broadcastable(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _count(ratio: float, size: int) -> int:
     if not 0 < ratio <= 1:
-        raise InputError(f"ratio is {ratio}. Give the share kept, above 0 and up to 1 (1% is 0.01).")
+        raise InputError(
+            f"ratio is {ratio}. Give the share kept, above 0 and up to 1 (1% is 0.01)."
+        )
     return max(1, math.ceil(round(ratio * size, 6)))  # rounded: 0.07 * 100 is not quite 7

@@ -1,0 +1,62 @@
+"""What a pupil does to the light that passes it: Zernike terms, defocus and measured pupils."""
+
+import math
+
+import numpy as np
+
+from .instruments import Instrument, LedArray, Shape
+
+FIRST_TERM = 4  # Noll's index of defocus; piston and tilt cannot be told from the object
+
+
+def zernike_terms(rows: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
+    """Evaluate `count` of Noll's terms from defocus on, at points given in pupil radii.
+
+    Each has unit RMS over the disc. The angle runs from the column axis toward the row axis.
+    """
+    radius, angle = np.hypot(rows, columns), np.arctan2(rows, columns)
+    terms = np.zeros((count, *radius.shape))
+    for term, index in zip(terms, range(FIRST_TERM, FIRST_TERM + count), strict=True):
+        n = (math.isqrt(8 * index - 7) - 1) // 2
+        m = n % 2 + 2 * ((index - n * (n + 1) // 2 - n % 2) // 2)
+        for k in range((n - m) // 2 + 1):
+            weight = (-1) ** k * math.comb(n - k, k) * math.comb(n - 2 * k, (n - m) // 2 - k)
+            term += weight * radius ** (n - 2 * k)
+        around = math.sqrt(2) * (np.sin if index % 2 else np.cos)(m * angle) if m else 1
+        term *= math.sqrt(n + 1) * around
+    return terms
+
+
+def defocus_phase(sines_squared: np.ndarray, defocus_um: float, wavelength_nm: float) -> np.ndarray:
+    """The phase that plane waves gain over the axial one on travelling `defocus_um` in air."""
+    cosines = np.sqrt(np.clip(1 - sines_squared, 0, None))
+    return np.asarray(2e3 * np.pi * defocus_um / wavelength_nm * (cosines - 1))
+
+
+def transmission(
+    optics: Instrument, frame_shape: Shape, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The stated pupil without its rim, at these spectrum samples from its centre.
+
+    `optics` is that of one channel.
+    """
+    rows, columns = np.broadcast_arrays(rows, columns)
+    radii = optics.pupils(frame_shape).radii
+    unit = rows / radii[0], columns / radii[1]
+    terms = zernike_terms(*unit, len(optics.zernike_rad))
+    phase = np.tensordot(optics.zernike_rad, terms, 1)
+    if isinstance(optics, LedArray) and optics.defocus_um:
+        sines_squared = optics.na**2 * (unit[0] ** 2 + unit[1] ** 2)
+        phase += defocus_phase(sines_squared, optics.defocus_um, np.min(optics.wavelength_nm))
+    values: np.ndarray = np.exp(1j * phase)
+    if optics.pupil is not None:
+        from scipy.ndimage import map_coordinates  # slow to import, and rarely needed
+
+        places = [
+            offset * size / side + size // 2
+            for offset, size, side in zip(
+                (rows, columns), optics.pupil.shape, frame_shape, strict=True
+            )
+        ]
+        values *= map_coordinates(optics.pupil, places, order=1, mode="nearest")
+    return values
