@@ -4,7 +4,7 @@ A window w, whose first sample lies anywhere on the spectrum, gives the frame
 
     u[m, n] = Σ w[j, k] · exp(2πi (j·m / rows + k·n / columns))
 
-up to a phase ramp that no camera sees. Both detectors compute that sum.
+up to a phase ramp that no camera sees. Every detector computes that sum.
 """
 
 import math
@@ -18,7 +18,9 @@ from torch.nn.functional import pad
 Shape = tuple[int, int]
 
 # One pixel of the dense path takes as long as this many multiplications of the sampled one.
-DENSE_PIXEL_COST = 40
+DENSE_PIXEL_COST = 20
+# Below this share kept, picking the measured pixels out of whole frames saves more than it costs.
+PICKING_SHARE = 0.3
 # Dense frames are handled in blocks of about this many pixels: larger ones leave a CPU's
 # cache, smaller ones leave a GPU idle.
 BLOCK_PIXELS = {"cpu": 1 << 17, "gpu": 1 << 25}
@@ -65,6 +67,27 @@ class DenseDetector:
         return spectra[..., : self.window[0], : self.window[1]]
 
 
+class PickedDetector:
+    """Whole frames by FFT, of which only the measured pixels are passed on."""
+
+    kept = None
+
+    def __init__(self, dense: DenseDetector, mask: np.ndarray) -> None:
+        self.dense, self.frames = dense, dense.frames
+        pixels, filled = (torch.from_numpy(a).to(dense.measured.device) for a in _slots(mask))
+        self.pixels, self.filled = pixels, filled.cfloat()
+        self.measured = dense.measured.flatten(1).gather(1, pixels) * filled
+
+    def forward(self, windows: Tensor) -> Tensor:
+        pixels = self.pixels.expand(len(windows), -1, -1)
+        return self.dense.forward(windows).flatten(2).gather(2, pixels).mul_(self.filled)
+
+    def adjoint(self, fields: Tensor) -> Tensor:
+        frames = fields.new_zeros(len(fields), *self.dense.measured.shape)
+        frames.flatten(2).scatter_add_(2, self.pixels.expand_as(fields), fields * self.filled)
+        return self.dense.adjoint(frames)
+
+
 class SampledDetector:
     """The measured pixels alone: one small matrix product per frame, then a dot per pixel."""
 
@@ -75,17 +98,13 @@ class SampledDetector:
     ) -> None:
         count, rows, columns = mask.shape
         self.frames = slice(0, count)
-        frame, row, column = np.unravel_index(np.flatnonzero(mask), mask.shape)
-        slot = np.arange(len(frame)) - np.searchsorted(frame, frame)
-
-        def padded(values: np.ndarray, fill: int) -> Tensor:  # (frames, most samples in one)
-            table = np.full((count, slot.max() + 1), fill, values.dtype)
-            table[frame, slot] = values
-            return torch.from_numpy(table).to(device)
-
-        self.measured = padded(amplitudes[frame, row, column], 0)
-        self.row_waves = _waves(rows, window[0]).to(device)[padded(row, rows)]
-        self.column_waves = _waves(columns, window[1]).to(device)[padded(column, columns)]
+        pixels, filled = _slots(mask)
+        measured = np.take_along_axis(amplitudes.reshape(count, -1), pixels, 1)
+        self.measured = torch.from_numpy(np.where(filled, measured, 0)).to(device)
+        row, column = np.divmod(pixels, columns)
+        self.row_waves = torch.from_numpy(_waves(rows, window[0])[row]).to(device)
+        across = _waves(columns, window[1])[column] * filled[..., None]
+        self.column_waves = torch.from_numpy(across).to(device)
 
     def forward(self, windows: Tensor) -> Tensor:
         batch, count, rows, columns = windows.shape
@@ -100,11 +119,19 @@ class SampledDetector:
         return windows.unflatten(2, (len(fields), -1)).permute(2, 0, 1, 3)
 
 
-def _waves(pixels: int, samples: int) -> Tensor:
-    """exp(2πi·pixel·sample / pixels), with a last row of zeros for padding to point at."""
-    waves = np.zeros((pixels + 1, samples), np.complex64)
-    waves[:-1] = np.exp(2j * np.pi / pixels * np.outer(np.arange(pixels), np.arange(samples)))
-    return torch.from_numpy(waves)
+def _slots(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """List each frame's measured pixels, padded to one length, and say which slots are real."""
+    frame, pixel = np.divmod(np.flatnonzero(mask), mask[0].size)
+    slot = np.arange(len(frame)) - np.searchsorted(frame, frame)
+    pixels = np.zeros((len(mask), slot.max() + 1), np.int64)
+    filled = np.zeros(pixels.shape, bool)
+    pixels[frame, slot], filled[frame, slot] = pixel, True
+    return pixels, filled
+
+
+def _waves(pixels: int, samples: int) -> np.ndarray:
+    turns = np.outer(np.arange(pixels), np.arange(samples)) / pixels
+    return np.asarray(np.exp(2j * np.pi * turns), np.complex64)
 
 
 def dense_detectors(
@@ -131,4 +158,7 @@ def cheapest_detectors(
     most = max(np.count_nonzero(frame) for frame in mask)
     if most * (window[0] + 8) * window[1] < DENSE_PIXEL_COST * mask[0].size:
         return [SampledDetector(amplitudes, mask, window, device)]
-    return list(dense_detectors(amplitudes, mask, window, device))
+    blocks = dense_detectors(amplitudes, mask, window, device)
+    if most < PICKING_SHARE * mask[0].size:
+        return [PickedDetector(block, mask[block.frames]) for block in blocks]
+    return list(blocks)
