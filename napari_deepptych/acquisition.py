@@ -154,7 +154,7 @@ class Acquisition:
     @property
     def measured(self) -> np.ndarray:
         """The samples that count, as a read-only view shaped like `frames`."""
-        mask = np.True_ if self.mask is None else self.mask
+        mask = np.array(True) if self.mask is None else self.mask
         mask = mask[:, None, None] if mask.ndim == 1 else mask
         if self.flat is not None:
             mask = mask & (self._flat_signal > 0)

@@ -57,8 +57,7 @@ class Optics(Declaration):
     def changed(self) -> dict[str, Any]:
         # pydantic's exclude_defaults compares with ==, which arrays answer element by element.
         plain, fields = self.model_dump(mode="json"), type(self).model_fields
-        defaults = {name: [] if f.default == () else f.default for name, f in fields.items()}
-        return {name: value for name, value in plain.items() if value != defaults[name]}
+        return {name: v for name, v in plain.items() if v not in (fields[name].default, [])}
 
     def __len__(self) -> int:
         return len(self.pupils((1, 1)).centres)
@@ -193,7 +192,7 @@ class LedArray(Optics):
 
     @classmethod
     def from_positions(cls, positions_mm: Any, **board: Any) -> Self:
-        """Build the microscope from a table, domes included; `TableBoard` declares the arguments."""
+        """Build the microscope from a table, domes included; see `TableBoard` for arguments."""
         return cls(**TableBoard(positions_mm=positions_mm, **board).instrument_fields())
 
     def seen_from(self, offset_um: tuple[float, float]) -> Self:

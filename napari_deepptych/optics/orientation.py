@@ -11,7 +11,7 @@ from .instruments import Instrument, LedArray
 def rearranged(
     optics: Instrument, *, matrix: np.ndarray | None = None, order: np.ndarray | None = None
 ) -> Instrument:
-    """Move each LED or camera to ``matrix @ (row, column)``; give frame l the one at ``order[l]``."""
+    """Move each pupil to ``matrix @ (row, column)``, and give frame l the one at ``order[l]``."""
     matrix = np.eye(2) if matrix is None else matrix
     rows = np.arange(len(optics)) if order is None else order
     if not isinstance(optics, LedArray):
