@@ -1,0 +1,5 @@
+"""`python -m napari_deepptych` is the command line."""
+
+from .cli import main
+
+main()

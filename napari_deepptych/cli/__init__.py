@@ -1,0 +1,39 @@
+"""The command line. Each command's module is imported only when it is the one asked for."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from ..errors import InputError
+
+COMMANDS = {
+    "reconstruct": "Recover amplitude and phase from a stack.",
+    "check": "Test whether a stack and its instrument agree.",
+    "simulate": "Make a stack from an image.",
+    "train": "Learn a prior from a folder of images.",
+    "demo": "Open napari on a sample, or reconstruct it to a file.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run `napari-deepptych`. Unusable input is one line on stderr, and exit status 1."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    app = typer.Typer(
+        help="Fourier ptychography with generative priors.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+    )
+    for name, summary in COMMANDS.items():
+        asked = arguments[:1] == [name]
+        command = getattr(import_module(f".{name}", __name__), name) if asked else lambda: None
+        app.command(name, help=summary)(command)
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # the readers name the damage
+    try:
+        app(arguments, prog_name="napari-deepptych")
+    except InputError as error:
+        print("Error:", *str(error).split(), file=sys.stderr)
+        sys.exit(1)

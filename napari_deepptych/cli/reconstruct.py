@@ -1,0 +1,55 @@
+"""`napari-deepptych reconstruct`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..acquisition import Acquisition
+from ..atomic import require_writable
+from ..io.instruments import save_optics
+from ..result import Reconstruction
+from ..settings import Settings
+from .flags import Overwrite, with_flags
+from .inputs import INSTRUMENT_FLAGS, Recording, StackPath, open_acquisition, require_other_file
+from .running import follow, save
+
+
+@with_flags("instrument_flags", INSTRUMENT_FLAGS)
+@with_flags("recording", Recording.model_fields)
+@with_flags("settings", Settings.model_fields)
+def reconstruct(
+    stack: StackPath,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The result, as OME-TIFF.")],
+    save_instrument: Annotated[
+        Path | None, typer.Option(help="Also save the instrument, as calibrated, to this file.")
+    ] = None,
+    overwrite: Overwrite = False,
+    settings: dict[str, Any],
+    recording: dict[str, Any],
+    instrument_flags: dict[str, Any],
+) -> None:
+    """Reconstruct a stack to a file, having refused an unusable output first."""
+    for path in filter(None, (output, save_instrument)):
+        require_other_file(path, stack)
+        require_writable(path, overwrite=overwrite)
+    chosen = Settings(**settings)
+    acquisition = open_acquisition(stack, instrument_flags, recording)
+    result = reconstruct_to(output, acquisition, chosen, overwrite=overwrite)
+    if save_instrument:
+        save_optics(result.optics, save_instrument, overwrite=overwrite)
+
+
+def reconstruct_to(
+    output: Path, acquisition: Acquisition, settings: Settings, *, overwrite: bool
+) -> Reconstruction:
+    """Run with a progress bar, print the report and save the result."""
+    from ..pipeline.run import Run
+
+    run = Run(acquisition, settings)
+    finished = follow(run, lambda step: f"{step.stage}, misfit {step.misfit:.3g}")
+    result = run.result()
+    typer.echo(result.report)
+    save(result, output, finished=finished, overwrite=overwrite)
+    return result

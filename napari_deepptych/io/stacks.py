@@ -1,0 +1,145 @@
+"""Opening a stack, whatever wrote it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from ..acquisition import Acquisition
+from ..atomic import PathLike
+from ..errors import InputError
+from ..optics.instruments import Instrument
+from . import folders, stack_format, tiff
+from .arrangement import arrange, likely_grid
+from .contents import Stack
+from .guards import reading
+from .layouts import SIGNATURES, interpret
+from .numbering import number_files
+from .results import holds_result
+from .stack_format import write_stack
+from .variables import load_variables, variable_names
+
+__all__ = [
+    "SUFFIXES",
+    "Stack",
+    "arrange",
+    "is_stack",
+    "read",
+    "read_array",
+    "read_stack",
+    "write_stack",
+]
+
+VARIABLE_SUFFIXES = (".mat", ".h5", ".hdf5", ".npy", ".npz")
+SUFFIXES = tiff.SUFFIXES + VARIABLE_SUFFIXES + folders.PICTURE_SUFFIXES
+Source = PathLike | Sequence[PathLike]
+
+
+def read(path: Source, optics: Instrument | None = None, **fields: Any) -> Acquisition:
+    """Open a stack as an acquisition.
+
+    Parameters
+    ----------
+    path : path or list of paths
+        A TIFF, MATLAB, NumPy or PtyLab file, a folder of frames, or the frames' files.
+    optics : CameraArray or LedArray, optional
+        Needed unless the file states its instrument.
+    **fields
+        Other arguments of `Acquisition`, such as `mask` or `kind`, in place of the file's.
+    """
+    return read_stack(path).acquisition(optics, **fields)
+
+
+def read_stack(path: Source) -> Stack:
+    """Read the frames and whatever else the file states, which need not include the optics."""
+    if isinstance(path, str | os.PathLike):
+        source = Path(path).expanduser().absolute()
+        stack = _read(source)
+    else:
+        files = [Path(file).expanduser().absolute() for file in path]
+        if len(files) == 1:
+            return read_stack(files[0])
+        stack, source = folders.read_files(files), files[0].parent
+    if stack.frames.dtype.kind not in "uif" or stack.frames.ndim < 2 or not stack.frames.size:
+        raise InputError(
+            f"{source.name} holds {stack.frames.dtype} values of shape {stack.frames.shape}. "
+            "Frames are images of real numbers."
+        )
+    if stack.optics is None:
+        stack = replace(stack, grid=stack.grid or likely_grid(stack.frames.shape))
+        stack = _with_useful_exposures(stack)
+    return replace(
+        stack,
+        frames=stack.frames.astype(stack.frames.dtype.newbyteorder("="), copy=False),
+        pixel_um=stack.pixel_um if stack.optics is None else stack.optics.pixel_um,
+        name=source.name if source.is_dir() else source.stem.removesuffix(".ome"),
+    )
+
+
+def read_array(path: PathLike) -> np.ndarray:
+    """Read a file's main array as it is: a mask, a complex field, or images to train on."""
+    return _read(Path(path).expanduser()).frames
+
+
+def is_stack(path: PathLike) -> bool:
+    """Whether this is our own file or unmistakably a stack. Decodes no pixels, and never raises.
+
+    Unmistakable are PtyLab's and the UConn microscope's files, and a folder or a 4-D TIFF that
+    is a square grid of 3 × 3 or more grey frames with no other meaning given to its axes.
+    """
+    path = Path(path)
+    try:
+        with reading(path, "a stack"):
+            if path.is_dir():
+                files = folders.frame_files(path)
+                return bool(files) and _is_camera_grid(number_files(files).shape)
+            if path.suffix.lower() in tiff.SUFFIXES:
+                with tifffile.TiffFile(path) as file:
+                    return stack_format.is_ours(file) or (
+                        file.is_shaped
+                        and file.series[0].axes == "QQYX"
+                        and _is_camera_grid(file.series[0].shape[:2])
+                    )
+            named = path.suffix.lower() in (".mat", ".h5", ".hdf5")
+            return named and not set(SIGNATURES).isdisjoint(variable_names(path))
+    except InputError:
+        return False
+
+
+def _is_camera_grid(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and shape[0] == shape[1] >= 3
+
+
+def _read(path: Path) -> Stack:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        with reading(path, "a folder of frames"):
+            return folders.read_files(folders.frame_files(path))
+    if suffix in folders.PICTURE_SUFFIXES:
+        return folders.read_picture(path)
+    if suffix in VARIABLE_SUFFIXES:
+        with reading(path, f"a {suffix} file"):
+            return interpret(load_variables(path), matlab=suffix == ".mat")
+    with tiff.open_tiff(path) as file:
+        if holds_result(file):
+            raise InputError("It is a result, not a stack. Open it with read_result.")
+        return (
+            stack_format.read_ours(file) if stack_format.is_ours(file) else tiff.read_frames(file)
+        )
+
+
+def _with_useful_exposures(stack: Stack) -> Stack:
+    """Exposures matter only if they differ, and can be used only if every frame has one."""
+    times = np.array(stack.fields.get("exposure", ()), float)
+    if len(set(times)) < 2:
+        return replace(stack, fields={})
+    planes = int(np.prod(stack.frames.shape[:-2]))
+    if planes not in (len(times), 3 * len(times)) or not (times > 0).all():
+        note = "Only some frames state their exposure, so none is applied."
+        return replace(stack, fields={}, notes=(*stack.notes, note))
+    note = f"The file's exposures, {times.min():g} to {times.max():g} ms, are applied."
+    return replace(stack, fields={"exposure": times}, notes=(*stack.notes, note))

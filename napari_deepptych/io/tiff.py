@@ -1,0 +1,141 @@
+"""TIFF as cameras and tools write it: the frames, their pixel size and their exposures."""
+
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from ..errors import InputError
+from .arrangement import split_colours
+from .contents import Stack
+from .guards import reading, require_frames, require_room
+
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+MICROMETRES = {"nm": 1e-3, "um": 1, "µm": 1, "μm": 1, "\\u00B5m": 1, "micron": 1, "microns": 1}
+MICROMETRES |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
+MILLISECONDS = {"s": 1e3, "ms": 1, "µs": 1e-3}
+TRUNCATED = "The file is truncated: some of its frames are missing. Copy or save it again."
+
+
+@contextmanager
+def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
+    """Open a TIFF that is known to be whole. tifffile alone would return the part that is left."""
+    with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
+        require_frames(len(tiff.pages))
+        if not tiff.pages:
+            raise InputError(TRUNCATED)
+        file, last = tiff.filehandle, tiff.pages[-1]
+        file.seek(tiff.pages.next_page_offset)
+        link = file.read(tiff.tiff.offsetsize)
+        ends = map(sum, zip(last.dataoffsets, last.databytecounts, strict=True))
+        if link != struct.pack(tiff.tiff.offsetformat, 0) or max(ends) > file.size:
+            raise InputError(TRUNCATED)
+        yield tiff
+
+
+def needs_bigtiff(arrays: Iterable[np.ndarray]) -> bool:
+    """Whether these arrays may overflow a classic TIFF, which more programs can open."""
+    return sum(array.nbytes for array in arrays) > 2**32 - 2**26
+
+
+def read_series(series: tifffile.TiffPageSeries) -> np.ndarray:
+    """Decode one series, if it is complete and fits in memory."""
+    require_room(series.shape, series.dtype)
+    if series.dataoffset is None and any(page is None for page in series):
+        raise InputError("Some frames of the set are missing. Keep all its files in one folder.")
+    array = series.asarray()
+    if array.shape != series.shape:
+        raise InputError(TRUNCATED)
+    return array
+
+
+def read_frames(tiff: tifffile.TiffFile) -> Stack:
+    """Read a TIFF that another program wrote."""
+    parts = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
+    first = parts[0]
+    frame_shapes = {series.keyframe.shape for series in parts}
+    if len(frame_shapes) > 1:
+        raise InputError(
+            f"It holds images of different shapes, {' and '.join(map(str, sorted(frame_shapes)))}. "
+            "Save the frames alone."
+        )
+    if (tiff.imagej_metadata or {}).get("images", 1) > sum(_pages(series) for series in parts):
+        raise InputError(TRUNCATED)
+    require_room((sum(map(_pages, parts)), first.keyframe.size), first.dtype)
+
+    if len(parts) == 1:
+        array, axes = read_series(first), first.axes
+    else:  # appended piece by piece, or one image for each frame
+        if first.kind == "generic":  # grouped by compression, so no longer in the file's order
+            pieces = [page.asarray() for page in tiff.pages if not page.is_reduced]
+        else:
+            pieces = [read_series(series) for series in parts]
+        array = np.concatenate([piece.reshape(-1, *first.keyframe.shape) for piece in pieces])
+        axes = "I" + first.keyframe.axes
+
+    page = first.keyframe
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and array.dtype.kind == "u":
+        array = array if tiff.is_imagej else (2**page.bitspersample - 1) - array
+    if "S" in axes:
+        samples = np.moveaxis(array, axes.index("S"), -1)
+        # tifffile stores any array with an axis of 3 or 4 as RGB, a 3 × 3 grid included.
+        planar_by_accident = tiff.is_shaped and axes[-1] != "S"
+        if samples.shape[-1] > 4:
+            array = np.moveaxis(samples, -1, -3)
+        elif not planar_by_accident or split_colours(samples).ndim < array.ndim:
+            colours = split_colours(samples)
+            array = colours[:, None] if colours.ndim == samples.ndim == 3 else colours
+    return Stack(array, pixel_um=_pixel_um(tiff), fields={"exposure": _exposures_ms(tiff)})
+
+
+def _pages(series: tifffile.TiffPageSeries) -> int:
+    return series.size // series.keyframe.size
+
+
+def ome_elements(tiff: tifffile.TiffFile, tag: str) -> list[ElementTree.Element]:
+    """Every element of this name in the file's OME-XML, if it has any."""
+    return ElementTree.fromstring(tiff.ome_metadata or "<OME/>").findall(f".//{{*}}{tag}")
+
+
+def _micromanager(page: Any) -> dict[str, Any]:
+    value = page.tags.valueof("MicroManagerMetadata")
+    return value if isinstance(value, dict) else {}
+
+
+def _pixel_um(tiff: tifffile.TiffFile) -> float | None:
+    """Plain resolution tags are left alone: they usually hold a printer's 72 dpi."""
+    page = tiff.pages.first
+    pixels = next((element.attrib for element in ome_elements(tiff, "Pixels")), {})
+    unit = (tiff.imagej_metadata or {}).get("unit")
+    if "PhysicalSizeX" in pixels:
+        scale = MICROMETRES.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
+        size = float(pixels["PhysicalSizeX"]) * scale
+    elif unit in MICROMETRES and page.resolution[0]:
+        size = MICROMETRES[unit] / page.resolution[0]
+    else:
+        size = float(_micromanager(page).get("PixelSizeUm", 0))
+    return size if 0 < size < math.inf else None
+
+
+def _exposures_ms(tiff: tifffile.TiffFile) -> list[float]:
+    planes = [plane.attrib for plane in ome_elements(tiff, "Plane") if plane.get("ExposureTime")]
+    if planes:
+        return [
+            float(plane["ExposureTime"]) * MILLISECONDS.get(plane.get("ExposureTimeUnit", "s"), 0)
+            for plane in planes
+        ]
+    if _page_exposure_ms(tiff.pages.first):
+        return [_page_exposure_ms(page.aspage()) for page in tiff.pages]
+    return []
+
+
+def _page_exposure_ms(page: Any) -> float:
+    exif = page.tags.valueof("ExifTag") or {}
+    seconds, per = exif.get("ExposureTime") or page.tags.valueof("ExposureTime") or (0, 1)
+    return float(_micromanager(page).get("Exposure-ms", 1e3 * seconds / (per or 1)))
