@@ -33,6 +33,44 @@ def defocus_phase(sines_squared: np.ndarray, defocus_um: float, wavelength_nm: f
     return np.asarray(2e3 * np.pi * defocus_um / wavelength_nm * (cosines - 1))
 
 
+def stated_phase(optics: Instrument, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One channel's Zernike terms and defocus, at points given in pupil radii."""
+    terms = zernike_terms(rows, columns, len(optics.zernike_rad))
+    phase = np.tensordot(optics.zernike_rad, terms, 1)
+    if isinstance(optics, LedArray) and optics.defocus_um:
+        sines_squared = optics.na**2 * (rows**2 + columns**2)
+        phase += defocus_phase(sines_squared, optics.defocus_um, np.min(optics.wavelength_nm))
+    return phase
+
+
+def with_terms_added(optics: Instrument, terms: np.ndarray) -> Instrument:
+    """Add Zernike terms to one channel's pupil. A microscope takes defocus as a distance."""
+    total = np.zeros(max(len(terms), len(optics.zernike_rad)))
+    total[: len(terms)] += terms
+    if isinstance(optics, LedArray) and optics.na < 1:
+        # Z₄ = √3·(2ρ² − 1), and 1 µm puts this phase at the rim. The rest stays in the terms.
+        rim = defocus_phase(np.array(optics.na**2), 1, np.min(optics.wavelength_nm))
+        moved = optics.replace(defocus_um=optics.defocus_um + 2 * 3**0.5 * total[0] / float(rim))
+        total -= stated_terms(moved, len(total)) - stated_terms(optics, len(total))
+        optics = moved
+    total[: len(optics.zernike_rad)] += optics.zernike_rad
+    return optics.replace(zernike_rad=tuple(total.round(5)))
+
+
+def stated_terms(optics: Instrument, count: int) -> np.ndarray:
+    """The Zernike terms nearest to one channel's aberration and defocus together."""
+    rows, columns = disc_points()
+    design = np.vstack([zernike_terms(rows, columns, count), np.ones_like(rows)])
+    return np.asarray(np.linalg.lstsq(design.T, stated_phase(optics, rows, columns))[0][:count])
+
+
+def disc_points() -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns of enough points in the unit disc to fit a smooth phase to."""
+    rows, columns = np.mgrid[-1:1:25j, -1:1:25j]
+    inside = rows**2 + columns**2 <= 1
+    return rows[inside], columns[inside]
+
+
 def transmission(
     optics: Instrument, frame_shape: Shape, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
@@ -42,13 +80,7 @@ def transmission(
     """
     rows, columns = np.broadcast_arrays(rows, columns)
     radii = optics.pupils(frame_shape).radii
-    unit = rows / radii[0], columns / radii[1]
-    terms = zernike_terms(*unit, len(optics.zernike_rad))
-    phase = np.tensordot(optics.zernike_rad, terms, 1)
-    if isinstance(optics, LedArray) and optics.defocus_um:
-        sines_squared = optics.na**2 * (unit[0] ** 2 + unit[1] ** 2)
-        phase += defocus_phase(sines_squared, optics.defocus_um, np.min(optics.wavelength_nm))
-    values: np.ndarray = np.exp(1j * phase)
+    values: np.ndarray = np.exp(1j * stated_phase(optics, rows / radii[0], columns / radii[1]))
     if optics.pupil is not None:
         from scipy.ndimage import map_coordinates  # slow to import, and rarely needed
 

@@ -1,0 +1,215 @@
+"""Checking a stack against its description, in seconds and without reconstructing it."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..acquisition import Acquisition
+from ..optics.instruments import Instrument, LedArray
+from ..optics.orientation import centres_in_radii
+from .exponent import fits_better
+from .quality import hot_pixels, saturated, signed_square
+from .survey import BRIGHT, DARK, SLACK, Survey, relative_brightness, survey
+
+# Below this overlap of neighbouring pupils, the phase is poorly determined.
+LEAST_OVERLAP = 0.4
+# Differences from the stated instrument that are worth a sentence: in pupil radii, and radians.
+NOTABLE_MOVE, NOTABLE_DEFOCUS_RAD = 0.08, 1.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One sentence about a stack. `fix` names what `apply` does, if anything can be done.
+
+    A `serious` finding spoils a reconstruction that takes the description at its word.
+    """
+
+    message: str
+    fix: str | None = None
+    change: Callable[[Acquisition], Acquisition] | None = field(default=None, repr=False)
+    serious: bool = False
+
+    def apply(self, acquisition: Acquisition) -> Acquisition:
+        """Return the acquisition with this fix made."""
+        return self.change(acquisition) if self.change else acquisition
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """What `check` found.
+
+    Attributes
+    ----------
+    brightness : (frames,) array
+        Mean intensity over that of the brightest frame; NaN for a frame that is masked out.
+    centres : (frames, 2) array
+        Where each frame's pupil is stated to lie, in pupil radii: bright field is within 1.
+    """
+
+    findings: tuple[Finding, ...]
+    brightness: np.ndarray
+    centres: np.ndarray
+    summary: str
+
+    @property
+    def ok(self) -> bool:
+        """True unless a finding is serious."""
+        return not any(finding.serious for finding in self.findings)
+
+    def __str__(self) -> str:
+        lines = [
+            f"- {finding.message}" + (f" Fix: {finding.fix}." if finding.fix else "")
+            for finding in self.findings
+        ]
+        return "\n".join([self.summary, *lines])
+
+
+def check(acquisition: Acquisition) -> Check:
+    """Compare a stack with its instrument: order, orientation, focus, sampling and bad pixels.
+
+    Colour stacks are judged by their middle channel.
+
+    Examples
+    --------
+    >>> for finding in check(acquisition).findings:  # doctest: +SKIP
+    ...     acquisition = finding.apply(acquisition)
+    """
+    channel, shape = acquisition.channels // 2, (-1, *acquisition.frames.shape[-3:])
+    amplitudes = acquisition.amplitudes().reshape(shape)[channel]
+    mask = acquisition.measured.reshape(shape)[channel]
+    optics = acquisition.optics.channel(channel)
+    brightness = relative_brightness(signed_square(amplitudes), mask)
+    found = _finish(survey(amplitudes, mask, optics))
+    findings = [*_geometry(found), *_sampling(acquisition, optics)]
+    if not found.contradiction:
+        findings += _kind(acquisition, amplitudes, mask, found.tuned or found.optics)
+        findings += _empty_frames(amplitudes, mask, brightness, found.tuned or found.optics)
+    findings += bad_pixels(acquisition, amplitudes, mask)
+    findings.sort(key=lambda finding: not finding.serious)
+    overlap = optics.pupils(acquisition.frame_shape).overlap
+    summary = (
+        f"{len(brightness)} frames, {np.sum(brightness > BRIGHT)} of them bright field; "
+        f"neighbouring pupils overlap by {overlap:.0%}. "
+    )
+    if found.tuned is not None and not found.correction:
+        summary += "Frame order and orientation fit the data."
+    elif not found.correction and not found.contradiction:
+        summary += "The bright-field frames are too few or too faint to confirm the orientation."
+    return Check(tuple(findings), brightness, centres_in_radii(optics), summary.strip())
+
+
+def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray) -> list[Finding]:
+    """Find saturated pixels, and hot ones in the amplitudes of one channel."""
+    findings = []
+    full = saturated(acquisition)
+    if full.any():
+        frames = np.flatnonzero(full.reshape(-1, *mask.shape).any((0, 2, 3)))
+        message = f"{full.sum()} pixels are saturated, in {_frames(frames)}."
+        findings.append(Finding(message, "Mask them", _masking(full)))
+    hot = hot_pixels(signed_square(amplitudes), mask)
+    if hot.any():
+        message = f"{hot.sum()} hot pixels stay bright in the darkest frames."
+        findings.append(Finding(message, "Mask them", _masking(hot)))
+    return findings
+
+
+def _finish(steps: Generator[None, None, Survey]) -> Survey:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        found: Survey = end.value
+        return found
+
+
+def _geometry(found: Survey) -> Iterator[Finding]:
+    if found.contradiction:
+        yield Finding(found.contradiction, serious=True)
+    elif found.correction:
+        yield Finding(
+            found.correction,
+            "Use the geometry that fits",
+            lambda stack: stack.replace(optics=_placed_like(stack.optics, found.optics)),
+            serious=True,
+        )
+    if (tuned := found.tuned) is None:
+        return
+    stated = centres_in_radii(found.optics)
+    near = np.hypot(*stated.T) < 1 + SLACK
+    move = np.hypot(*(centres_in_radii(tuned) - stated)[near].T).mean()
+    if move > NOTABLE_MOVE:
+        yield Finding(
+            f"The pupils lie about {move:.0%} of their radius from where they are stated. "
+            "A reconstruction calibrates that.",
+            "Move them",
+            lambda stack: stack.replace(optics=_placed_like(stack.optics, tuned)),
+        )
+    if isinstance(tuned, LedArray) and isinstance(found.optics, LedArray):
+        rim_per_um = 1e3 * np.pi * tuned.na**2 / np.min(tuned.wavelength_nm)
+        if abs(tuned.defocus_um - found.optics.defocus_um) * rim_per_um > NOTABLE_DEFOCUS_RAD:
+            defocus_um = round(tuned.defocus_um, 1)
+            yield Finding(
+                f"The specimen is about {defocus_um:+g} µm out of focus. "
+                "A reconstruction corrects that.",
+                "State this defocus",
+                lambda stack: stack.replace(optics=stack.optics.replace(defocus_um=defocus_um)),
+            )
+
+
+def _placed_like(optics: Instrument, model: Instrument) -> Instrument:
+    """Take the pupils' places from one channel's instrument, and keep the rest."""
+    places = {"illumination_na", "positions_mm", "na", "grid", "centres_px", "aperture_px"}
+    return optics.replace(**{name: value for name, value in model if name in places})
+
+
+def _sampling(acquisition: Acquisition, optics: Instrument) -> Iterator[Finding]:
+    pupils = optics.pupils(acquisition.frame_shape)
+    excess = float((2 * pupils.radii / acquisition.frame_shape).max())
+    if excess > 1:
+        yield Finding(
+            f"The pixels are {excess:.1f} times too coarse for the aperture, so frames are "
+            "aliased. Check the pixel size, the magnification and the NA.",
+            serious=True,
+        )
+    if pupils.overlap < LEAST_OVERLAP:
+        yield Finding(
+            f"Neighbouring pupils overlap by only {pupils.overlap:.0%}, and the phase needs about "
+            f"{LEAST_OVERLAP:.0%}. Check the pitch and the distance, or use a prior.",
+            serious=True,
+        )
+
+
+def _kind(
+    acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
+) -> Iterator[Finding]:
+    other, exponent = ("amplitude", 2.0) if acquisition.kind == "intensity" else ("intensity", 0.5)
+    if fits_better(amplitudes, mask, optics.pupils(acquisition.frame_shape), exponent):
+        yield Finding(
+            f"The frames seem to hold {other} values, not {acquisition.kind}: the dark field's "
+            "brightness does not match the contrast. If exposures differed, give those instead.",
+            f"Treat the frames as {other}",
+            lambda stack: stack.replace(kind=other),
+            serious=True,
+        )
+
+
+def _empty_frames(
+    amplitudes: np.ndarray, mask: np.ndarray, brightness: np.ndarray, optics: Instrument
+) -> Iterator[Finding]:
+    """Find frames that are black throughout, or dark where the bright field should be."""
+    unlit = (brightness < DARK / 4) & (np.hypot(*centres_in_radii(optics).T) < 0.85)
+    empty = unlit | (mask.any((1, 2)) & ~amplitudes.any((1, 2)))
+    if empty.any() and not empty.all():
+        message = f"No light arrived in {_frames(np.flatnonzero(empty))}."
+        yield Finding(message, "Leave them out", _masking(empty[:, None, None]), bool(unlit.any()))
+
+
+def _masking(bad: np.ndarray) -> Callable[[Acquisition], Acquisition]:
+    return lambda stack: stack.replace(mask=stack.measured & ~bad)
+
+
+def _frames(indices: np.ndarray) -> str:
+    if len(indices) > 8:
+        return f"{len(indices)} frames"
+    return f"frame{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"

@@ -1,0 +1,100 @@
+"""What single frames show: brightness, noise, saturation, hot pixels and periodicity.
+
+Stacks here are (frames, rows, columns), and zero wherever their mask is False.
+"""
+
+import numpy as np
+import scipy.ndimage
+
+from ..acquisition import Acquisition
+
+# The top value is a ceiling if this many pixels reach it, and this many times more than the next.
+CEILING_PIXELS, CEILING_PILE_UP = 20, 3
+# A hot pixel stands this far above the noise, and above what its neighbours gain. Lower values
+# find fainter ones, but begin to take specks of the specimen.
+HOT_SIGMAS, HOT_OVER_NEIGHBOURS, HOT_FRAMES = 5, 6, 24
+# Frames wrap around if the step across their border is within this factor of the steps beside it.
+PERIODIC_STEP = 1.5
+# With fewer measured pairs across the border than this, the step cannot be judged.
+BORDER_PAIRS = 100
+
+
+def signed_square(amplitudes: np.ndarray) -> np.ndarray:
+    """Intensities that stay negative where noise made the amplitudes so."""
+    return np.asarray(amplitudes * np.abs(amplitudes))
+
+
+def frame_means(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each frame's mean over its measured pixels; NaN if it has none."""
+    counts = np.array([np.count_nonzero(frame) for frame in mask])
+    return np.asarray(stack.sum((1, 2), dtype=float) / np.where(counts, counts, np.nan))
+
+
+def saturated(acquisition: Acquisition) -> np.ndarray:
+    """Mark the measured pixels that lie at the camera's ceiling, shaped like the frames."""
+    frames, measured = acquisition.frames, acquisition.measured
+    top = frames.max(where=measured, initial=0)
+    full = (frames == top) & measured
+    count = np.count_nonzero(full)
+    if count >= CEILING_PIXELS:
+        second = frames.max(where=measured & ~full, initial=0)
+        piled = count > CEILING_PILE_UP * np.count_nonzero((frames == second) & measured)
+        if piled and second > top / 2:  # a blank simulation is constant, not saturated
+            return np.asarray(full)
+    return np.zeros_like(full)
+
+
+def hot_pixels(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Mark the lone pixels that stay bright in the darkest frames, shaped like one frame."""
+    means = frame_means(intensities, mask)
+    darkest = np.argsort(means)[: min(HOT_FRAMES, np.isfinite(means).sum() // 2)]
+    if len(darkest) < 4:
+        return np.zeros(mask.shape[1:], bool)
+    values = np.where(mask[darkest], intensities[darkest], np.float32(0))
+    usual, high = np.sort(values, axis=0)[[len(darkest) // 4, -(len(darkest) // 4)]]
+    excess = usual - scipy.ndimage.median_filter(usual, 5)
+    ring = np.arange(9).reshape(3, 3) != 4
+    beside = scipy.ndimage.maximum_filter(excess, footprint=ring, mode="constant")
+    least = np.maximum(HOT_SIGMAS * values.std(0).mean(), HOT_OVER_NEIGHBOURS * beside)
+    return np.asarray((excess > least) & (excess > high - usual))  # the specimen comes and goes
+
+
+def dark_noise(intensities: np.ndarray, mask: np.ndarray) -> float:
+    """The standard deviation of the noise in typical dark frames, or 0 if that cannot be told.
+
+    It is read at the corner of the frames' spectrum, which the pupil does not reach.
+    """
+    means = frame_means(intensities, mask)
+    frames = np.argsort(means)[: np.isfinite(means).sum() // 2 + 1][-HOT_FRAMES:]
+    values = np.where(mask[frames], intensities[frames], np.nan)
+    corner = np.diff(np.diff(values, 2, axis=1), 2, axis=2) / 6
+    corner = corner[np.isfinite(corner)]
+    return float(np.sqrt(np.mean(corner**2))) if corner.size else 0.0
+
+
+def wraps_around(amplitudes: np.ndarray, mask: np.ndarray) -> bool:
+    """Say whether frames go on smoothly across their borders, as only simulations do."""
+    if min(mask.shape[1:]) < 4:
+        return True
+    for axis in (1, 2):
+        lines, known = (
+            np.take(a, [-2, -1, 0, 1], axis).swapaxes(0, axis) for a in (amplitudes, mask)
+        )
+        pairs = known[1:] & known[:-1]
+        counts = pairs.sum((1, 2))
+        if counts.min() >= BORDER_PAIRS:
+            before, across, after = (np.abs(np.diff(lines, axis=0)) * pairs).sum((1, 2)) / counts
+            if across > PERIODIC_STEP * max(before, after):
+                return False
+    return True
+
+
+def filled(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Fill each gap from the pixels around it, or with its frame's mean if they are gaps too."""
+    if mask.all():
+        return stack
+    total, weight = (
+        scipy.ndimage.gaussian_filter(a, (0, 0.8, 0.8)) for a in (stack, mask.astype(np.float32))
+    )
+    means = np.nan_to_num(frame_means(stack, mask))[:, None, None]
+    return np.where(mask, stack, (total + 1e-3 * means) / (weight + 1e-3)).astype(np.float32)

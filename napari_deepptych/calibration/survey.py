@@ -1,0 +1,194 @@
+"""Does the stated geometry fit the frames, and if not, which one does?"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..optics.aberrations import stated_terms, with_terms_added
+from ..optics.instruments import Instrument
+from ..optics.orientation import centres_in_radii, moved, pose_moves, rearranged, twin_signs
+from .bright_field import TERMS, BrightField, Guess
+from .lighting import other_orders
+from .quality import filled, frame_means, signed_square
+
+# Frames above this share of the brightest are bright field; those below the other, dark field.
+BRIGHT, DARK = 0.35, 0.1
+# A board that is merely out of place moves no pupil by more than this many radii.
+SLACK = 0.5
+# Four frames are the fewest that two unknowns do not explain anyway; more than 13 only cost time.
+FEWEST_FRAMES, MOST_FRAMES = 4, 13
+# Evidence is the explained share above chance: right geometries of real stacks reach 0.55 to
+# 0.75, wrong ones up to 0.45. A rival needs this much, and this lead over the stated geometry.
+CONVINCING, CLEAR_LEAD = 0.3, 0.1
+# The most promising rivals are refined; each costs about a tenth of a second.
+RIVALS = 2
+# A turn of more than this is a wrong description, not a board slightly out of place.
+LARGE_TURN_DEG = 20
+
+SIGN_OF_PHASE = (
+    "No data can tell a board from the same board turned by 180°, which negates the phase: "
+    "if cells look like pits, flip the phase."
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the frames say about one channel's instrument.
+
+    Attributes
+    ----------
+    optics : the stated instrument, in the order and orientation that fit
+    tuned : the same with the pose and the aberration that the bright field shows, if it does
+    correction : what was wrong with the stated instrument, if a clear answer was found
+    contradiction : why no geometry fits, if so
+    """
+
+    optics: Instrument
+    tuned: Instrument | None = None
+    correction: str | None = None
+    contradiction: str | None = None
+
+
+class _Rival(NamedTuple):
+    path: str | None
+    order: np.ndarray
+    matrix: np.ndarray
+    guess: Guess
+
+
+def survey(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, *, rivals: bool = True
+) -> Generator[None, None, Survey]:
+    """Weigh the stated geometry of one channel against other orders and orientations."""
+    intensities = signed_square(amplitudes)
+    brightness = relative_brightness(intensities, mask)
+    centres = centres_in_radii(optics)
+    misplaced = misplaced_frames(brightness, centres)
+    bright = np.flatnonzero(brightness > BRIGHT)
+    bright = bright[np.argsort(-brightness[bright], kind="stable")][:MOST_FRAMES]
+    undecided = Survey(optics, contradiction=_contradiction(misplaced) if len(misplaced) else None)
+    if len(bright) < FEWEST_FRAMES:
+        return undecided
+    field = BrightField(
+        filled(intensities[bright], mask[bright]), optics.pupils(mask[0].shape).radii
+    )
+    if not len(field.frequencies):
+        return undecided
+
+    def evidence(guess: Guess) -> float:
+        chance = 2 / len(bright)
+        return (guess.score - chance) / (1 - chance)
+
+    terms = stated_terms(optics, TERMS)
+    guess = yield from field.refine(field.focus(centres[bright], terms))
+    stated = best = _Rival(None, np.arange(len(centres)), np.eye(2), guess)
+    candidates = []
+    for path, order in _plausible_orders(optics, brightness) if rivals else ():
+        for matrix in _ORIENTATIONS[path is None :]:
+            start = field.focus(centres[order[bright]] @ matrix.T, np.zeros(TERMS))
+            candidates.append(_Rival(path, order, matrix, start))
+            yield
+    needed = max(CONVINCING, 0 if len(misplaced) else evidence(stated.guess) + CLEAR_LEAD)
+    for rival in sorted(candidates, key=lambda rival: -rival.guess.score)[:RIVALS]:
+        guess = yield from field.refine(rival.guess)
+        if evidence(guess) > needed:
+            best, needed = rival._replace(guess=guess), evidence(guess) + CLEAR_LEAD / 4
+    if evidence(best.guess) < CONVINCING or (best is stated and len(misplaced)):
+        return undecided
+    return _adopt(optics, best, bright)
+
+
+def relative_brightness(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each frame's mean intensity over the brightest frame's; NaN where nothing is measured."""
+    means = frame_means(intensities, mask)
+    return np.asarray(means / max(np.nanmax(means), 1e-30))
+
+
+def misplaced_frames(brightness: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The bright frames that lie far out in the dark field, if the middle is dark instead.
+
+    Bright frames alone prove nothing: the dark field may have been exposed for longer.
+    """
+    distances = np.hypot(*centres.T)
+    outside = np.flatnonzero((brightness > BRIGHT) & (distances > 1 + SLACK))
+    inside = (brightness < DARK) & (distances < max(1 - SLACK, distances.min() + 1e-6))
+    most_are_dark = np.nanmedian(brightness) < BRIGHT
+    return outside if inside.any() and most_are_dark else outside[:0]
+
+
+def _contradiction(misplaced: np.ndarray) -> str:
+    listed = ", ".join(map(str, misplaced[:6])) + (", ..." if len(misplaced) > 6 else "")
+    return (
+        f"The bright-field frames do not fall where the geometry says: frames {listed} are bright "
+        "but lie far outside the objective's aperture, while frames at its centre are dark. No "
+        "usual frame order explains that. Check the frame order, and the board's offset."
+    )
+
+
+def _plausible_orders(
+    optics: Instrument, brightness: np.ndarray
+) -> Iterator[tuple[str | None, np.ndarray]]:
+    """The distinct orders that keep the bright frames together, the stated one first."""
+    centres, seen = centres_in_radii(optics), set()
+    for path, order in [(None, np.arange(len(centres))), *other_orders(optics)]:
+        lit = centres[order][brightness > BRIGHT]
+        together = np.hypot(*(lit - lit.mean(0)).T).max() < 1 + SLACK
+        # Orders with the same distances between the bright frames are one, turned or mirrored.
+        shape = np.linalg.norm(lit[:, None] - lit, axis=-1).round(1).tobytes()
+        if (together or path is None) and shape not in seen:
+            seen.add(shape)
+            yield path, order
+
+
+def _turn(degrees: float) -> np.ndarray:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[cos, sin], [-sin, cos]])
+
+
+_FLIP = np.diag([-1.0, 1.0])
+_ORIENTATIONS = [
+    _turn(angle) @ mirror for mirror in (np.eye(2), _FLIP) for angle in (0, 45, 90, 135)
+]
+
+
+def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
+    """Carry what fits the bright frames over to the whole instrument."""
+    guess, mirrored = rival.guess, bool(np.linalg.det(rival.matrix) < 0)
+    mirror = _FLIP if mirrored else np.eye(2)
+    before = centres_in_radii(optics)[rival.order[bright]] @ mirror
+    start, end = (
+        (points - points.mean(0)) @ np.array([1j, 1]) for points in (before, guess.centres)
+    )
+    angle = float(np.degrees(np.angle(np.vdot(start, end))))
+    if not -45 < angle <= 135:  # of the two twins, take the one nearer to what was stated
+        guess = guess._replace(centres=-guess.centres, terms=guess.terms * twin_signs(TERMS))
+        angle -= 180 * np.sign(angle)
+    square = 90 * round(angle / 90)
+    angle = square if abs(angle - square) < LARGE_TURN_DEG else round(angle)
+    correction = None
+    if rival.path or mirrored or angle:
+        optics = rearranged(optics, matrix=_turn(angle).round(12) @ mirror, order=rival.order)
+        cause = _orientation_in_words(mirrored, angle)
+        if rival.path:
+            cause = f"the frame order differs, as the frames were taken {rival.path}"
+        correction = f"The data contradict the stated geometry: {cause}. {SIGN_OF_PHASE}"
+
+    centres, moves = centres_in_radii(optics), pose_moves(optics)[..., :4]
+    pose = np.linalg.lstsq(moves[bright].reshape(-1, 4), (guess.centres - centres[bright]).ravel())[
+        0
+    ]
+    tuned = moved(optics, centres + moves @ pose, guess.radius)
+    if optics.pupil is None:
+        tuned = with_terms_added(tuned, guess.terms - stated_terms(tuned, TERMS))
+    return Survey(optics, tuned, correction)
+
+
+def _orientation_in_words(mirrored: bool, angle: float) -> str:
+    if not mirrored:
+        return f"the board's orientation is turned by {angle:g}°"
+    if angle == 90:
+        return "the board's orientation has rows and columns swapped"
+    turned = f" and is turned by {angle:g}°" if angle else ""
+    return f"the board's orientation has one axis flipped{turned}"
