@@ -17,3 +17,13 @@ from .priors.training import wrap_prior as wrap_prior
 from .result import Reconstruction as Reconstruction
 from .settings import Settings as Settings
 from .settings import TrainingSettings as TrainingSettings
+from .calibration.check import check as check
+from .gui.layers import from_layer as from_layer
+from .io.instruments import read_optics as read_optics
+from .io.instruments import save_optics as save_optics
+from .io.results import read_result as read_result
+from .io.stacks import read as read
+from .phase import flip_phase as flip_phase
+from .phase import optical_path_nm as optical_path_nm
+from .phase import refocus as refocus
+from .samples import load_sample as load_sample

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from .acquisition import Acquisition
 from .atomic import PathLike
 from .errors import InputError
 from .optics.instruments import Instrument
@@ -43,6 +44,8 @@ class Reconstruction:
         The centred pupil, on the spectrum's samples; colour adds a leading axis.
     settings : Settings
         As run, with `method` and `upsample` filled in.
+    source : Acquisition or None
+        What it was made from; None if it was read from a file.
     """
 
     field: np.ndarray
@@ -51,6 +54,7 @@ class Reconstruction:
     settings: Settings
     report: Report
     render: Callable[[], np.ndarray] | None = None
+    source: Acquisition | None = None
 
     @property
     def amplitude(self) -> np.ndarray:

@@ -58,9 +58,7 @@ class Prepared:
         return np.array(discs, np.complex64)
 
 
-def prepare(
-    acquisition: Acquisition, upsample: int, device: torch.device
-) -> Prepared:
+def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Prepared:
     """Build the models as the instrument states them."""
     shape = (acquisition.channels, *acquisition.frames.shape[-3:])
     amplitudes, mask = acquisition.amplitudes().reshape(shape), acquisition.measured.reshape(shape)
@@ -72,7 +70,9 @@ def prepare(
     amplitudes /= scale
     optics, frame_shape = acquisition.optics, acquisition.frame_shape
     models = [
-        Model(ideal_windows(optics.channel(i), frame_shape, upsample, device), amplitudes[i], mask[i])
+        Model(
+            ideal_windows(optics.channel(i), frame_shape, upsample, device), amplitudes[i], mask[i]
+        )
         for i in range(acquisition.channels)
     ]
     return Prepared(acquisition, models, scale, optics)

@@ -115,7 +115,9 @@ def _arrays(source: Any, notes: list[str]) -> Iterator[np.ndarray]:
         else:
             yield array
     if unreadable:
-        notes.append(f"{len(unreadable)} unreadable files were left out: {', '.join(unreadable[:5])}.")
+        notes.append(
+            f"{len(unreadable)} unreadable files were left out: {', '.join(unreadable[:5])}."
+        )
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -29,4 +29,6 @@ def nearest(generator: nn.Module, images: Tensor, latents: Tensor) -> Tensor:
 
 def psnr_db(estimate: Tensor, truth: Tensor) -> float:
     """Mean over images of the peak signal-to-noise ratio, for a peak of 1."""
-    return float(-10 * (estimate - truth).square().flatten(1).mean(1).clamp(min=1e-7).log10().mean())
+    return float(
+        -10 * (estimate - truth).square().flatten(1).mean(1).clamp(min=1e-7).log10().mean()
+    )

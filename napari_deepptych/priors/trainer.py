@@ -29,7 +29,12 @@ class Trainer:
     """Advances a learner one batch at a time and remembers its best averaged weights."""
 
     def __init__(
-        self, images: TrainingSet, kind: str, architecture: Architecture, device: torch.device, seed: int
+        self,
+        images: TrainingSet,
+        kind: str,
+        architecture: Architecture,
+        device: torch.device,
+        seed: int,
     ) -> None:
         self.images, self.device = images, device
         self.identity = {"kind": kind, "images": images.fingerprint(), **asdict(architecture)}
@@ -69,7 +74,9 @@ class Trainer:
         generator = self.average.generator
         latents = self.average.encode(self.unseen)
         if latents is None:
-            rendered = project(generator, self.unseen, nearest(generator, self.unseen, self.probes), 20)
+            rendered = project(
+                generator, self.unseen, nearest(generator, self.unseen, self.probes), 20
+            )
         else:
             rendered = generator(latents)
         score = psnr_db(rendered, self.unseen)

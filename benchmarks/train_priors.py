@@ -1,0 +1,33 @@
+"""Train a shipped prior, or one that only the benchmarks use, on images that none scores."""
+
+from pathlib import Path
+
+import torch
+import typer
+from datasets import SIZES, training_images
+
+import napari_deepptych as dp
+
+MNIST = "MNIST training set, by Y. LeCun, C. Cortes and C. Burges."
+CELLS = (
+    "Peripheral blood cell images by A. Acevedo, A. Merino, S. Alférez, Á. Molina, L. Boldú and "
+    "J. Rodellar (2020), CC BY 4.0; resized."
+)
+RECIPES = {
+    "digits": ("digits", {"minutes": 10, "credit": MNIST}),
+    "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),
+    "blood-cells": ("cells", {"minutes": 20, "credit": CELLS}),
+    "faces": ("faces", {"minutes": 12, "width": 24, "credit": "CelebA: non-commercial research."}),
+}
+
+
+def main(name: str, images: Path, output: Path, checkpoint: str | None = None) -> None:
+    """Train NAME (digits, digits-gan, blood-cells or faces) from the folder IMAGES, on one thread."""
+    torch.set_num_threads(1)
+    dataset, settings = RECIPES[name]
+    source = training_images(dataset, images)
+    dp.train_prior(source, size=SIZES[dataset], checkpoint=checkpoint, **settings).save(output)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,127 @@
+"""What every method is given, and how each one reports back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..acquisition import Specimen
+from ..forward.model import TINY_POWER, Model, power, spectrum_of
+from ..forward.sweeps import flat_spectrum, sweep
+from ..priors.prior import Prior
+from ..settings import Settings
+
+EFFORT = {"fast": 0.4, "standard": 1.0, "thorough": 4.0}
+SWEEPS = 2
+# Picking the dimmest frames picks those whose noise came out low, by up to this factor.
+NOISE_MARGIN = 1.1
+
+
+class Step(NamedTuple):
+    """One step of a method. `field` gives the estimate so far, (channels, rows, columns)."""
+
+    stage: str
+    fraction: float
+    misfit: float  # summed squared residual
+    field: Callable[[], Tensor]
+
+
+@dataclass
+class Problem:
+    """Channels that are solved together, on amplitudes of order 1."""
+
+    models: list[Model]
+    specimen: Specimen
+    settings: Settings
+    prior: Prior | None = None
+    start: Tensor | None = None  # (channels, rows, columns)
+    interior: tuple[slice, slice] = (slice(None), slice(None))
+    white: float | None = None
+    noise: float | None = None
+    # Filled in by the method:
+    notes: list[str] = field(default_factory=list)
+    prior_fits: bool | None = None  # None if no prior shaped the estimate
+
+    @property
+    def samples(self) -> int:
+        """The number of measured samples."""
+        return sum(model.samples for model in self.models)
+
+    @cached_property
+    def energy(self) -> float:
+        """Σ y²."""
+        return sum(float(model.energies.sum()) for model in self.models)
+
+    @cached_property
+    def coverage(self) -> Tensor:
+        """(channels, rows, columns): how many measured samples see each frequency."""
+        return torch.stack([model.coverage for model in self.models])
+
+    @cached_property
+    def density(self) -> float:
+        """How much the misfit grows, per squared error of a pixel, at a typical seen frequency."""
+        return float(self.coverage.sum() / self.coverage.count_nonzero()) / self.coverage[0].numel()
+
+    @cached_property
+    def redundancy(self) -> float:
+        """Measured samples per real unknown inside the synthetic aperture."""
+        unknowns = int(self.coverage.count_nonzero()) * (2 if self.specimen == "complex" else 1)
+        return self.samples / max(1, unknowns)
+
+    def budget(self, standard: int) -> int:
+        """The steps to take in all, where standard effort takes `standard`."""
+        return self.settings.steps or round(standard * EFFORT[self.settings.effort])
+
+    def misfit(self, spectra: Tensor, softness: float = 0.0) -> Tensor:
+        """(batch, channels, rows, columns) to one summed squared residual each."""
+        if len(self.models) == 1:
+            return self.models[0].misfit(spectra.squeeze(1), softness)
+        channels = zip(self.models, spectra.unbind(1), strict=True)
+        return torch.stack([model.misfit(one, softness) for model, one in channels]).sum(0)
+
+    def moments(self, fields: Tensor) -> Tensor:
+        """`Model.moments` with the channels' frames end to end: (3, batch, frames)."""
+        channels = zip(self.models, spectrum_of(fields).unbind(1), strict=True)
+        return torch.cat([torch.stack(model.moments(one)) for model, one in channels], 2)
+
+    def unexplained(self, fields: Tensor) -> float:
+        """The misfit of one (1, channels, rows, columns) field that noise cannot account for.
+
+        Noise is alike in all frames, whereas a wrong image shows most in the bright ones. So
+        the dimmest frames' residual is taken for the noise, with a margin for chance.
+        """
+        residuals = self.moments(fields)[2, 0]
+        counts = torch.cat([model.counts for model in self.models])
+        brightness = torch.cat([model.energies for model in self.models]) / counts
+        dim = brightness.argsort(stable=True)[: len(counts) // 2]
+        variance = self.noise**2 if self.noise is not None else 0.0
+        if self.noise is None and len(dim):
+            margin = NOISE_MARGIN + 4 * float(counts[dim].sum()) ** -0.5
+            variance = margin * float(residuals[dim].sum() / counts[dim].sum())
+        return max(0.0, float(residuals.sum()) - variance * self.samples)
+
+    def constrained(self, fields: Tensor) -> Tensor:
+        """The nearest fields that the specimen and the white level allow."""
+        if self.specimen == "amplitude":
+            return fields.real.clamp(0, self.white)
+        if self.specimen == "complex" and self.white is None:
+            return fields
+        modulus = (power(fields) + TINY_POWER).sqrt()
+        wanted = modulus.mean((-2, -1), keepdim=True) if self.specimen == "phase" else modulus
+        return fields * (wanted.clamp(max=self.white or torch.inf) / modulus)
+
+    def first_spectrum(self) -> Tensor:
+        """(channels, rows, columns): that of the start, or of a blank specimen."""
+        if self.start is not None:
+            return spectrum_of(self.start)
+        return torch.cat([flat_spectrum(model) for model in self.models])
+
+    def sweeps(self, spectrum: Tensor) -> Iterator[None]:
+        """Improve a blank `spectrum` in place, where whole frames were measured."""
+        if self.start is None:
+            for model, channel in zip(self.models, spectrum.split(1), strict=True):
+                for _ in range(SWEEPS):
+                    yield from sweep(model, channel)

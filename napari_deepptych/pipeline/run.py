@@ -1,0 +1,165 @@
+"""One reconstruction: the iterator that the function, the command line and the widget drive."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..acquisition import Acquisition
+from ..devices import choose_device
+from ..errors import InputError
+from ..forward.model import field_of, spectrum_of
+from ..methods.problem import Problem
+from ..methods.table import SOLVERS
+from ..priors.prior import Prior
+from ..priors.storage import load_prior
+from ..progress import Progress
+from ..result import Reconstruction, Report
+from ..settings import PRIOR_METHODS, Settings
+from .prepare import calibrate, prepare
+from .sizing import choose_upsample
+from .verdict import judge
+
+
+class Run:
+    """A reconstruction under way. Iterate to advance it; leave the loop to stop it.
+
+    `preview` and `result` give the estimate so far at any point.
+    """
+
+    def __init__(
+        self, acquisition: Acquisition, settings: Settings | None = None, prior: Prior | None = None
+    ) -> None:
+        if not isinstance(acquisition, Acquisition):
+            raise InputError("Give an Acquisition: make one from frames and optics, or use read.")
+        self._began = time.perf_counter()
+        settings = settings or Settings()
+        method, device = settings.chosen_method, choose_device(settings.device)
+        self._prior = None
+        if settings.prior and method in PRIOR_METHODS:
+            self._prior = (prior or load_prior(settings.prior)).to(device)
+        upsample = choose_upsample(acquisition, settings.upsample, self._prior)
+        self.acquisition = acquisition
+        self.settings = settings.replace(method=method, upsample=upsample)
+        self._prepared = prepare(acquisition, upsample, device)
+        self._fields: dict[int, Callable[[], Tensor]] = {}  # by the problem's place
+        self._solved: list[Problem] = []
+        self._finished = False
+        self._steps = self._advance()
+
+    def __iter__(self) -> Iterator[Progress]:
+        return self._steps
+
+    def _advance(self) -> Iterator[Progress]:
+        offset = 0.0
+        for progress in calibrate(self._prepared, self.settings):
+            offset = progress.fraction
+            yield progress
+        problems = self._solved = self._problems()
+        for place, problem in enumerate(problems):
+            for step in SOLVERS[self.settings.chosen_method](problem):
+                self._fields[place] = step.field
+                fraction = offset + (1 - offset) * (place + min(1, step.fraction)) / len(problems)
+                yield Progress(step.stage, fraction, math.sqrt(step.misfit / problem.energy))
+        self._finished = True
+
+    def _problems(self) -> list[Problem]:
+        """All channels together under a colour prior; otherwise one at a time."""
+        prepared, settings = self._prepared, self.settings
+        count = len(prepared.models)
+        width = count if self._prior and self._prior.shape[0] == 3 else 1
+        white = settings.white_level
+        if white and self.acquisition.kind == "intensity":
+            white = math.sqrt(white)
+        return [
+            Problem(
+                prepared.models[first : first + width],
+                self.acquisition.specimen,
+                settings,
+                self._prior,
+                None if prepared.start is None else prepared.start[first : first + width],
+                prepared.interior,
+                white and white / prepared.scale,
+                settings.noise and settings.noise / prepared.scale,
+            )
+            for first in range(0, count, width)
+        ]
+
+    def _estimates(self) -> list[tuple[Problem, Tensor]]:
+        estimates = []
+        for place, problem in enumerate(self._solved or self._problems()):
+            started = place in self._fields
+            field = self._fields[place]() if started else field_of(problem.first_spectrum())
+            estimates.append((problem, problem.constrained(field.detach().cfloat()).cfloat()))
+        return estimates
+
+    def _outward(self, fields: Tensor) -> np.ndarray:
+        """Crop and scale the models' fields, and give them a mean phase of zero."""
+        fields = fields[(slice(None), *self._prepared.interior)].cpu()
+        piston = fields.sum((1, 2), keepdim=True).angle()
+        fields = fields * (self._prepared.scale * torch.exp(-1j * piston))
+        return self._as_stacked(fields.numpy())
+
+    def _as_stacked(self, channels: np.ndarray) -> np.ndarray:
+        return channels if self.acquisition.frames.ndim == 4 else np.asarray(channels[0])
+
+    def preview(self) -> np.ndarray:
+        """The complex field so far."""
+        return self._outward(torch.cat([field for _, field in self._estimates()]))
+
+    def result(self) -> Reconstruction:
+        """The reconstruction so far; a run that was cut short is marked as stopped."""
+        prepared, estimates = self._prepared, self._estimates()
+        fields = torch.cat([field for _, field in estimates])
+        misfit = sum(float(p.misfit(spectrum_of(field)[None])) for p, field in estimates)
+        trusted, reason = False, "The run was stopped before it had finished."
+        if self._finished:
+            trusted, reason = min(judge(problem, field) for problem, field in estimates)
+        notes = prepared.notes + [note for problem, _ in estimates for note in problem.notes]
+        report = Report(
+            trusted=trusted,
+            reason=reason,
+            misfit=math.sqrt(misfit / sum(problem.energy for problem, _ in estimates)),
+            seconds=time.perf_counter() - self._began,
+            stopped=not self._finished,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+        return Reconstruction(
+            self._outward(fields),
+            prepared.optics,
+            self._as_stacked(prepared.pupil()),
+            self.settings,
+            report,
+            partial(prepared.predict, fields),
+            self.acquisition,
+        )
+
+
+def reconstruct(
+    acquisition: Acquisition,
+    method: str | None = None,
+    prior: str | os.PathLike[str] | Prior | None = None,
+    **settings: Any,
+) -> Reconstruction:
+    """Recover amplitude and phase from a stack.
+
+    Parameters
+    ----------
+    method : {"deep-ptych", "deep-ptych+", "deep-ptych+tv", "copram", "iera", "fp-tv"}, optional
+        By default ``"fp-tv"``, which assumes no class of images; with a prior, ``"deep-ptych+"``.
+    prior : shipped name, path or Prior, optional
+    **settings
+        Any other field of `Settings`, such as `upsample`, `effort`, `device` or `seed`.
+    """
+    loaded = prior if isinstance(prior, Prior) else None
+    name = loaded.name if loaded else os.fspath(prior) if isinstance(prior, os.PathLike) else prior
+    run = Run(acquisition, Settings(method=method, prior=name, **settings), loaded)
+    for _ in run:
+        pass
+    return run.result()

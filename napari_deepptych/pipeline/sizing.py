@@ -1,0 +1,54 @@
+"""How large the recovered field is, and whether it can be had."""
+
+import math
+
+import psutil
+
+from ..acquisition import Acquisition
+from ..errors import InputError
+from ..priors.prior import Prior
+
+MAX_FIELD_SIDE = 16_384
+# Working memory per field pixel (the optimiser's history) and per frame pixel.
+FIELD_BYTES, FRAME_BYTES = 240, 24
+
+
+def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior | None) -> int:
+    """Return the object pixels per frame pixel, refusing what cannot work."""
+    rows, columns = shape = acquisition.frame_shape
+    if prior is None:
+        upsample = stated or acquisition.optics.pupils(shape).upsample(shape)
+    else:
+        upsample = stated or max(1, prior.shape[1] // rows)
+        _check_prior(acquisition, prior, (rows * upsample, columns * upsample))
+    pixels = acquisition.channels * rows * columns * upsample**2
+    needed = FIELD_BYTES * pixels + FRAME_BYTES * acquisition.frames.size
+    available = psutil.virtual_memory().available
+    share = min(available / needed, (MAX_FIELD_SIDE / (max(shape) * upsample)) ** 2)
+    if share < 1:
+        side = int(math.sqrt(share) * min(shape))
+        raise InputError(
+            f"A field of {rows * upsample} × {columns * upsample} needs about {needed / 1e9:.1f} GB, "
+            f"with {available / 1e9:.1f} GB free and a limit of {MAX_FIELD_SIDE} pixels a side. "
+            f"Crop the frames to {side} × {side}, or check the instrument's units."
+        )
+    return upsample
+
+
+def _check_prior(acquisition: Acquisition, prior: Prior, shape: tuple[int, int]) -> None:
+    channels, rows, columns = prior.shape
+    if (rows, columns) != shape:
+        raise InputError(
+            f"The prior {prior.name} makes images of {rows} × {columns}, but this stack's field is "
+            f"{shape[0]} × {shape[1]}. Use frames whose size times upsample is the prior's, "
+            "a prior of this size, or fp-tv."
+        )
+    if channels == 3 and acquisition.channels not in (1, 3):
+        raise InputError(
+            f"The prior {prior.name} has 3 colours but the stack has {acquisition.channels} "
+            "channels. Use a grey prior."
+        )
+    if channels == 2 and acquisition.specimen == "amplitude":
+        raise InputError(
+            f"The prior {prior.name} describes complex fields. Set specimen to complex."
+        )
