@@ -1,0 +1,184 @@
+"""Forms generated from the fields of a `Declaration`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+from magicgui.widgets import CheckBox, ComboBox, LineEdit
+from psygnal import Signal
+from pydantic.fields import FieldInfo
+
+from ..declaration import Declaration
+from ..settings import METHOD_TITLES, SHIPPED_PRIORS
+from .controls import Rows, ask_to_open, column, fold
+
+AUTO, BROWSE = "auto", "from a file…"
+UNITS = {"um": "µm", "deg": "°", "px": "px", "nm": "nm", "mm": "mm", "m": "m", "rad": "rad"}
+TITLES: dict[Any, str] = {None: AUTO} | {key: title for key, title in METHOD_TITLES.items()}
+# Text fields with well-known values. Any other text is kept as a further choice.
+OFFERS: dict[str, tuple[str, ...]] = {
+    "prior": (*SHIPPED_PRIORS, BROWSE),
+    "device": (AUTO, "cpu", "cuda", "mps"),
+}
+
+
+class Offer(ComboBox):
+    """A choice among well-known texts, to which others can be added."""
+
+    def __init__(self, default: str | None, *, name: str, **options: Any) -> None:
+        self._offered = dict.fromkeys([default, *OFFERS[name]])
+        super().__init__(choices=self._titled, name=name, **options)
+        self.changed.connect(self._browse)
+
+    def offer(self, value: str | None) -> None:
+        """Make `value` one of the choices."""
+        if value not in self._offered:
+            self._offered[value] = None
+            self.reset_choices()
+
+    def _titled(self, _: Any) -> list[tuple[str, Any]]:
+        return [(value or "none", value) for value in self._offered]
+
+    def _browse(self, value: str | None) -> None:
+        if value == BROWSE:
+            path = ask_to_open(self.native, "Priors (*.safetensors)")
+            chosen = None if path is None else str(path)
+            self.offer(chosen)
+            self.value = chosen
+
+
+class Form(Rows):
+    """A control for each field of a declaration, with its help as the tooltip.
+
+    Numbers are typed as text and parsed by the declaration, so none is ever rounded.
+    """
+
+    def __init__(
+        self,
+        declaration: type[Declaration],
+        *,
+        only: Sequence[str] | None = None,
+    ) -> None:
+        names = declaration.model_fields if only is None else only
+        self.fields = {name: declaration.model_fields[name] for name in names}
+        super().__init__([_control(name, field) for name, field in self.fields.items()])
+        self.fill({})
+
+    def read(self) -> dict[str, Any]:
+        """Return what is filled in, as keyword arguments of the declaration."""
+        values = {}
+        for name, field in self.fields.items():
+            control = self[name]
+            value = (
+                _parsed(control.value, field) if isinstance(control, LineEdit) else control.value
+            )
+            if value not in (None, ""):
+                values[name] = value
+        return values
+
+    def fill(self, values: Mapping[str, Any]) -> None:
+        """Show these values, and the default of every other field."""
+        with self.changed.blocked():
+            for name, field in self.fields.items():
+                value = values.get(name, None if field.is_required() else field.default)
+                control = self[name]
+                if isinstance(control, LineEdit):
+                    value = _text(value)
+                elif isinstance(control, Offer):
+                    control.offer(value)
+                control.value = value
+        self.changed.emit(self)
+
+
+class FoldedForm:
+    """A form with its `basic` fields in sight, and the rest under a title that counts changes."""
+
+    changed = Signal()
+
+    def __init__(
+        self, declaration: type[Declaration], basic: Sequence[str], title: str = "Expert settings"
+    ) -> None:
+        self.declaration, self._title = declaration, title
+        names = [name for name, field in declaration.model_fields.items() if can_be_typed(field)]
+        self.basic = Form(declaration, only=[name for name in basic if name in names])
+        self.expert = Form(declaration, only=[name for name in names if name not in basic])
+        self.fold = fold(title, self.expert)
+        self.native = column(self.basic, *[self.fold] * bool(self.expert.fields))
+        self._defaults = self.expert.read()
+        self.basic.changed.connect(self._announce)
+        self.expert.changed.connect(self._announce)
+
+    def __getitem__(self, name: str) -> Any:
+        return (self.basic if name in self.basic.fields else self.expert)[name]
+
+    def read(self) -> dict[str, Any]:
+        """Return what is filled in, as keyword arguments of the declaration."""
+        return self.basic.read() | self.expert.read()
+
+    def fill(self, values: Mapping[str, Any]) -> None:
+        """Show these values, and the default of every other field."""
+        with self.changed.blocked():
+            self.basic.fill(values)
+            self.expert.fill(values)
+        self.changed.emit()
+
+    def _announce(self) -> None:
+        count = sum(self._defaults.get(name) != v for name, v in self.expert.read().items())
+        self.fold.setText(f"{self._title} ({count} changed)" if count else self._title)
+        self.changed.emit()
+
+
+def can_be_typed(field: FieldInfo) -> bool:
+    """Whether a field is small enough for a control. Arrays come from files."""
+    return np.ndarray not in _leaves(field.annotation)
+
+
+def _control(name: str, field: FieldInfo) -> Any:
+    *words, last = name.split("_")
+    label = " ".join([*words, f"({UNITS[last]})" if words and last in UNITS else last])
+    options: dict[str, Any] = {"name": name, "label": field.title or label}
+    options["tooltip"] = field.description
+    leaves = list(_leaves(field.annotation))
+    if name in OFFERS:
+        return Offer(field.default, **options)
+    if bool in leaves and type(None) not in leaves:
+        return CheckBox(**options)
+    if not {int, float, str} & set(leaves):
+        values = [None] * (type(None) in leaves) + [True, False] * (bool in leaves)
+        values += [leaf for leaf in leaves if not isinstance(leaf, type)]
+        return ComboBox(choices=[(TITLES.get(v, str(v)), v) for v in values], **options)
+    control = LineEdit(**options)
+    if field.default is None:
+        control.native.setPlaceholderText("none" if str in leaves else AUTO)
+    return control
+
+
+def _leaves(annotation: Any) -> Iterator[Any]:
+    """Yield the types and literal values of which an annotation is made."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        yield from arguments
+    elif origin is None:
+        yield from [annotation] * (annotation is not ...)
+    else:
+        yield from [tuple] * (origin is tuple)
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _leaves(argument)
+
+
+def _parsed(text: str, field: FieldInfo) -> Any:
+    """Split the text of a list, and leave each number for the declaration to read."""
+    leaves = set(_leaves(field.annotation))
+    if tuple not in leaves:
+        return text.strip()
+    # "15,5" may be one decimal number, so a bare comma separates only whole numbers.
+    parts = re.split(r",\s+|[\s×x;]+" if float in leaves else r"[,\s×x;]+", text.strip())
+    may_be_single = get_origin(field.annotation) is not tuple and float in leaves
+    return parts[0] if parts == [""] or (len(parts) == 1 and may_be_single) else parts
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ", ".join(map(_text, value))
+    return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float))

@@ -1,0 +1,139 @@
+"""The form that describes an instrument, in any of the ways that the library can build one."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from magicgui.widgets import ComboBox
+from psygnal import Signal
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from ..declaration import Declaration
+from ..errors import InputError
+from ..io.instruments import SUFFIX, read_optics
+from ..io.tables import read_table
+from ..optics.boards import GridBoard, RingBoard, TableBoard
+from ..optics.instruments import CameraArray, Instrument, LedArray, Shape
+from .controls import Rows, Text, column
+from .forms import FoldedForm, can_be_typed
+from .script import Call
+
+
+class Lenses(Declaration):
+    """The arguments of `CameraArray.from_lenses`."""
+
+    grid: tuple[PositiveInt, PositiveInt] = Field(description="Cameras along rows and columns.")
+    diameter_mm: PositiveFloat = Field(description="Diameter of each lens's aperture, in mm.")
+    baseline_mm: PositiveFloat = Field(description="From one camera to the next, in mm.")
+    distance_m: PositiveFloat = Field(description="From the cameras to the object, in m.")
+    wavelength_nm: PositiveFloat = Field(description="Wavelength in nm.")
+    pixel_um: PositiveFloat = Field(description="One frame pixel at the object, in µm.")
+
+
+class Way(NamedTuple):
+    """One way to describe an instrument: its fields, its builder, and the table that it needs."""
+
+    declaration: type[Declaration]
+    function: str
+    table: str | None = None
+
+
+WAYS = {
+    "Camera grid": Way(CameraArray, "CameraArray"),
+    "Camera lenses": Way(Lenses, "CameraArray.from_lenses"),
+    "Camera table": Way(CameraArray, "CameraArray", "centres_px"),
+    "LED grid": Way(GridBoard, "LedArray.from_grid"),
+    "LED rings": Way(RingBoard, "LedArray.from_rings"),
+    "LED positions": Way(TableBoard, "LedArray.from_positions", "positions_mm"),
+    "LED angles": Way(LedArray, "LedArray", "illumination_na"),
+}
+# What a data sheet states. The other fields are folded away.
+BASIC = (
+    *("grid", "aperture_px", "overlap", "diameter_mm", "baseline_mm", "distance_m", "counts"),
+    *("radii_mm", "pitch_mm", "order", "distance_mm", "wavelength_nm", "na", "pixel_um"),
+)
+FILES = f"Instruments and tables (*{SUFFIX} *.csv *.tsv *.txt)"
+
+
+class InstrumentForm:
+    """A page of fields for each way. Tables are loaded from files and carried unseen."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        self.way = ComboBox(
+            choices=list(WAYS), label="instrument", tooltip="How the instrument is described."
+        )
+        self._pages: dict[str, FoldedForm] = {}
+        self._tables: dict[str, Any] = {}
+        self._carried = Text()
+        self.native = column(Rows([self.way]), self._carried)
+        self.page = self._page(self.way.value)
+        self.way.changed.connect(self._turn_page)
+        self.fill(self.way.value, {})
+
+    def fill(self, way: str, values: dict[str, Any]) -> None:
+        """Show these values on the page of `way`."""
+        with self.changed.blocked(), self.way.changed.blocked():
+            self.way.value = way
+            self.page.native.hide()
+            self.page = self._page(way)
+            self.page.native.show()
+            self.page.fill(values)
+        fields = WAYS[way].declaration.model_fields
+        self._tables = {
+            n: v for n, v in values.items() if n in fields and not can_be_typed(fields[n])
+        }
+        self._carried.setText(f"As loaded: {', '.join(self._tables)}")
+        self._carried.setVisible(bool(self._tables))
+        self.changed.emit()
+
+    def show_optics(self, optics: Instrument) -> None:
+        """Show a whole instrument, so that `call` makes an equal one."""
+        way = "LED angles"
+        if isinstance(optics, CameraArray):
+            way = "Camera grid" if optics.grid else "Camera table"
+        self.fill(way, optics.changed())
+
+    def load(self, path: Path) -> None:
+        """Show an instrument file, or put a table of positions beside what is typed."""
+        if path.suffix.lower() == SUFFIX:
+            return self.show_optics(read_optics(path))
+        table = read_table(path)
+        way = next(title for title, way in WAYS.items() if way.table in table)
+        return self.fill(way, self.page.read() | table)
+
+    def values(self) -> dict[str, Any]:
+        """Return the checked values that differ from their defaults, as plain data."""
+        way, values = WAYS[self.way.value], self.page.read() | self._tables
+        if way.table and way.table not in values:
+            raise InputError("Press Load and choose a table with one row for each frame.")
+        if way.table == "centres_px":
+            values.pop("grid", None)
+        missing = [
+            self.page[name].label
+            for name, field in way.declaration.model_fields.items()
+            if name not in values and (field.is_required() or (name == "grid" and not way.table))
+        ]
+        if missing:
+            raise InputError(f"Describe the instrument: fill in {', '.join(missing)}.")
+        return way.declaration(**values).changed()
+
+    def call(self, frame_shape: Shape | None = None) -> Call:
+        """Return the call that builds the instrument. Only lenses need the frames' shape."""
+        way, values = WAYS[self.way.value], self.values()
+        if way.declaration is Lenses:
+            values["frame_shape"] = frame_shape or (1, 1)
+        return Call(way.function, **values)
+
+    def _turn_page(self, way: str) -> None:
+        self.fill(way, self.page.read())
+
+    def _page(self, title: str) -> FoldedForm:
+        if title not in self._pages:
+            page = self._pages[title] = FoldedForm(WAYS[title].declaration, BASIC, "More optics")
+            if WAYS[title].table == "centres_px":
+                page["grid"].hide()
+                page["overlap"].hide()
+            page.changed.connect(self.changed.emit)
+            self.native.layout().insertWidget(1, page.native)  # type: ignore[union-attr]
+        return self._pages[title]

@@ -1,0 +1,140 @@
+"""What the workers run. Nothing here touches Qt, so a plain thread can run it too."""
+
+import logging
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from skimage.util import montage
+
+import napari_deepptych as dp
+
+from ..acquisition import Acquisition
+from ..errors import InputError
+from ..result import Reconstruction
+from ..settings import Settings, TrainingSettings
+from .layers import LayerData, field_layers, image_layers, placement_of
+
+# Seconds between reports: more often would only keep the window busy.
+UPDATE_INTERVAL = 0.1
+PREVIEW_INTERVAL = 0.7
+# The largest share of a run that is spent on previews.
+PREVIEW_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Update:
+    """How far a job has come, with the curve's new values and now and then a picture."""
+
+    stage: str
+    fraction: float
+    values: tuple[float, ...] = ()
+    preview: LayerData | None = None
+
+
+class Failure(NamedTuple):
+    """Why a job ended without its outcome."""
+
+    message: str
+
+
+Outcome = TypeVar("Outcome")
+Steps = Generator[Update, None, Outcome]
+Job = Callable[[Event], Steps[Outcome]]
+
+
+def guarded(job: Job[Outcome], stop: Event) -> Steps[Outcome | Failure]:
+    """Turn errors into words. napari's worker would swallow a `RuntimeError` in silence."""
+    try:
+        return (yield from job(stop))
+    except InputError as error:
+        return Failure(str(error))
+    except Exception as error:
+        logging.getLogger(__name__).exception("A job failed")
+        return Failure(explain(error))
+
+
+def explain(error: Exception) -> str:
+    """Say what went wrong and, where it is known, what to do."""
+    text = str(error)
+    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+        return "Out of memory. Crop the frames, lower upsample, or choose another device."
+    if "DLL" in text:
+        return (
+            "torch could not load its libraries after Qt's. Import it first: "
+            'python -c "import torch, napari; napari.Viewer(); napari.run()"'
+        )
+    return f"Failed with {type(error).__name__}: {text}"
+
+
+def single_step(stage: str, work: Callable[[], Outcome]) -> Job[Outcome]:
+    """Make a job of work that cannot be stopped part way."""
+
+    def job(stop: Event) -> Steps[Outcome]:
+        yield Update(stage, 0)
+        return work()
+
+    return job
+
+
+def reconstructing(
+    acquire: Callable[[], Acquisition], settings: Settings, stop: Event
+) -> Steps[Reconstruction]:
+    """Reconstruct until done or stopped."""
+    yield Update("Loading", 0)
+    acquisition = acquire()
+    placement = placement_of(acquisition, acquisition.optics, None)
+    run = dp.Run(acquisition, settings)
+
+    def preview() -> LayerData:
+        field = run.preview()
+        layers = field_layers(field, placement, field.shape[-1] / acquisition.frame_shape[1])
+        data, options, kind = layers[-1 if layers[-1][1]["visible"] else 0]
+        return data, options | {"name": f"{placement.name} preview"}, kind
+
+    yield from _paced(run, "misfit", preview, stop)
+    return run.result()
+
+
+def training(images: Any, settings: TrainingSettings, path: Path, stop: Event) -> Steps[str]:
+    """Train until done or stopped, save the best prior so far, and return its summary."""
+    yield Update("Loading", 0)
+    run = dp.Training(images, settings)
+
+    def preview() -> LayerData:
+        samples = run.samples()
+        sheet = np.stack([montage(channel, fill=0) for channel in samples.swapaxes(0, 1)])
+        return image_layers(sheet, {"name": "prior samples", "contrast_limits": (0, 1)}, "gray")[0]
+
+    yield from _paced(run, "validation_db", preview, stop)
+    yield Update("Scoring", 1)
+    prior = run.result()
+    prior.save(path)
+    return f"Saved as {path}. {prior.summary}"
+
+
+def _paced(
+    steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData], stop: Event
+) -> Iterator[Update]:
+    """Thin out a solver's progress to what a window can show."""
+    next_update, next_preview = 0.0, time.monotonic() + PREVIEW_INTERVAL / 2
+    values: list[float] = []
+    for step in steps:
+        value = getattr(step, quantity)
+        if value is not None and values[-1:] != [value]:
+            values.append(value)
+        now = time.monotonic()
+        if now >= next_update or stop.is_set():
+            picture = None
+            if now >= next_preview and not stop.is_set():
+                picture = preview()
+                next_preview = now + max(PREVIEW_INTERVAL, (time.monotonic() - now) / PREVIEW_SHARE)
+            yield Update(step.stage, step.fraction, tuple(values), picture)
+            values, next_update = [], now + UPDATE_INTERVAL
+        if stop.is_set():
+            return
+    yield Update("Finishing", 1, tuple(values))

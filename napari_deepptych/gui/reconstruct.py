@@ -1,0 +1,144 @@
+"""The Reconstruct dock widget."""
+
+from functools import partial
+from typing import Any
+
+from napari.layers import Image
+from qtpy.QtWidgets import QApplication, QTabWidget
+
+from ..result import Reconstruction
+from ..settings import BASIC, Settings
+from .acquisition_form import AcquisitionForm
+from .check_panel import CheckPanel
+from .controls import Rows, button, row
+from .dock import Dock, scrolling
+from .forms import FoldedForm
+from .jobs import Update, reconstructing
+from .layers import RESULT, STACK, add_result, description_of
+from .memory import recall, remember
+from .plots import Curve
+from .result_panel import ResultPanel
+from .script import script
+
+# These suit any stack, so they outlast a change of layer.
+LASTING = ("device", "effort")
+
+
+class ReconstructWidget(Dock):
+    """From a layer of frames to layers of amplitude and phase."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.stack = self.layer_choice(
+            lambda layer: isinstance(layer, Image) and RESULT not in layer.metadata,
+            label="stack",
+            tooltip="The Image layer that holds the frames.",
+        )
+        self.acquisition = AcquisitionForm(self)
+        self.settings = FoldedForm(Settings, BASIC)
+        self.settings.fill(recall("lasting"))
+        self.check = CheckPanel(self, self.acquisition)
+        self.result = ResultPanel(self)
+        self.curve = Curve(
+            "misfit {:.3g}",
+            "The residual's norm over the measured amplitudes' norm, on a logarithmic scale.",
+            logarithmic=True,
+        )
+        self.check_button = self.action(
+            "Check", "Compare the frames with the instrument, in seconds.", self.run_check
+        )
+        self.run_button = self.action("Reconstruct", "Recover amplitude and phase.", self.run)
+        self.copy_button = button(
+            "Copy Python",
+            "Copy the code that runs this form in napari's console.",
+            self.copy_python,
+        )
+        self.tabs = QTabWidget()
+        set_up = Rows([self.stack]), self.acquisition, self.settings, self.acquisition.corrections
+        self.tabs.addTab(scrolling(*set_up), "Set-up")
+        self.tabs.addTab(self.check.native, "Findings")
+        self.tabs.addTab(self.result.native, "Result")
+        buttons = row(self.check_button, self.run_button, self.stop_button, self.copy_button)
+        self.arrange(self.tabs, buttons, self.progress, self.curve, self.message)
+
+        self.stack.changed.connect(self._show_layer)
+        stacks = [layer for layer in self.stack.choices if _is_stack(layer)]
+        if stacks:
+            with self.stack.changed.blocked():
+                self.stack.value = stacks[0]
+        self._show_layer()
+
+    def reset_choices(self, event: Any = None) -> None:
+        """Follow the layer list, and turn to a stack when it is opened."""
+        super().reset_choices()
+        added = event.value if event is not None and event.type == "inserted" else None
+        if added is not None and added in self.stack.choices and _is_stack(added):
+            self.stack.value = added
+
+    def run(self) -> None:
+        """Start reconstructing what the form describes."""
+        acquire, settings = self.acquisition.call(), Settings(**self.settings.read())
+        remember("lasting", self._lasting())
+        if not self._is_sample():
+            remember(
+                self._key(), self.acquisition.worth_remembering() | {"settings": settings.changed()}
+            )
+        self.curve.clear()
+        job = partial(reconstructing, acquire, settings)
+        self.worker.start(job, partial(self._show_result, script(acquire, settings)))
+
+    def run_check(self) -> None:
+        """Start checking what the form describes."""
+        self.check.run()
+        self.tabs.setCurrentWidget(self.check.native)
+
+    def copy_python(self) -> None:
+        """Put the code for the form as it stands on the clipboard."""
+        with self.explaining():
+            code = script(self.acquisition.call(), Settings(**self.settings.read()))
+            QApplication.clipboard().setText(code)  # type: ignore[union-attr]
+            self.say(f"Copied:\n{code}")
+
+    def advance(self, update: Update) -> None:
+        super().advance(update)
+        self.curve.extend(update.values)
+
+    def _show_result(self, code: str, result: Reconstruction) -> None:
+        layers = add_result(self.viewer, result)
+        for layer in layers:
+            layer.metadata["python"] = code
+        self.result.layer.reset_choices()
+        self.result.layer.value = layers[0]
+        self.say(str(result.report), alarm=not result.report.trusted)
+
+    def _show_layer(self) -> None:
+        layer = self.stack.value
+        self.acquisition.clear()
+        if layer is None:
+            return
+        with self.explaining():
+            stack = description_of(layer)
+            remembered = {} if self._is_sample() else recall(self._key())
+            self.acquisition.show_layer(layer, remembered)
+            suggested = stack.settings if stack else {}
+            settings = suggested or remembered.get("settings", {})
+            self.settings.fill(settings | self._lasting() | suggested)
+            notes = list(stack.notes) if stack else []
+            if remembered:
+                notes.append(
+                    "What the file does not state is as you last ran a stack of this shape."
+                )
+            self.say(" ".join(notes))
+
+    def _lasting(self) -> dict[str, Any]:
+        return {name: self.settings[name].value for name in LASTING}
+
+    def _is_sample(self) -> bool:
+        return self.stack.value.source.sample is not None
+
+    def _key(self) -> str:
+        return "stack " + " ".join(map(str, self.stack.value.data.shape))
+
+
+def _is_stack(layer: Any) -> bool:
+    return bool(layer.ndim > 2 or STACK in layer.metadata)
