@@ -1,5 +1,7 @@
 """Stacks kept as many files: a frame in each, or a run of frames in each."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +52,11 @@ def read_files(paths: Sequence[Path]) -> Stack:
     require_frames(len(paths))
     files, shape, notes = number_files(paths)
     first, is_whole = _read_part(files[0])
+    opening = files[0].with_name(re.sub(r"_1(?=(\.ome)?\.\w+$)", "", files[0].name))
+    if first.frames.ndim == 3 and opening in set(paths) - set(files):
+        # Cameras continue run.tif in run_1.tif, run_2.tif and so on.
+        files, notes = [opening, *files], number_files([*set(paths) - {opening}]).notes
+        first, is_whole = _read_part(opening)
     if is_whole or len(files) == 1:
         return replace(first, notes=notes)
     require_room((len(files), *first.frames.shape), first.frames.dtype)
@@ -64,7 +71,7 @@ def read_files(paths: Sequence[Path]) -> Stack:
     blocks = [np.array(part.frames, ndmin=4, copy=None) for part in parts]
     channels = max(map(len, blocks))
     frames = np.concatenate([np.broadcast_to(b, (channels, *b.shape[1:])) for b in blocks], axis=1)
-    if frames.shape[1] == len(files):
+    if frames.shape[1] == math.prod(shape) == len(files):
         frames = frames.reshape(channels, *shape, *frames.shape[-2:])
     return Stack(
         frames[0] if channels == 1 else frames,

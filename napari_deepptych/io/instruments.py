@@ -71,6 +71,8 @@ def build_optics(values: Mapping[str, Any]) -> Instrument:
 
 
 def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list) and value and isinstance(value[0], list):
         return "[\n" + "".join(f"    {json.dumps(row)},\n" for row in value) + "]"
     return json.dumps(value)

@@ -26,13 +26,18 @@ class Numbering(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+def families(paths: Sequence[Path]) -> list[list[Path]]:
+    """Group files whose names differ only in their numbers, the largest group first."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[NUMBER.sub("#", path.name.lower()).replace(".tiff", ".tif")].append(path)
+    return sorted(groups.values(), key=len, reverse=True) or [[]]
+
+
 def number_files(paths: Sequence[Path]) -> Numbering:
     """Order the largest family of like-named files. A gap in their numbers is an error."""
     paths = natsorted(paths, key=lambda path: path.name, alg=ns.IGNORECASE)
-    families = defaultdict(list)
-    for path in paths:
-        families[NUMBER.sub("#", path.name.lower()).replace(".tiff", ".tif")].append(path)
-    files, *others = sorted(families.values(), key=len, reverse=True)
+    files, *others = families(paths)
     if len(files) == 1:
         return Numbering(list(paths), (len(paths),))
     if others and 2 * len(others[0]) > len(files):

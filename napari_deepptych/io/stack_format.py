@@ -21,18 +21,19 @@ KEY = "deepptych_stack"
 
 def write_stack(acquisition: Acquisition, path: PathLike, *, overwrite: bool = False) -> None:
     """Write an acquisition to one TIFF file, whole or not at all."""
-    values = {f.name: getattr(acquisition, f.name) for f in dataclasses.fields(acquisition)}
+    values = {f.name: getattr(acquisition, f.name) for f in dataclasses.fields(Acquisition)}
     values["optics"] = acquisition.optics.changed()
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
-    header = {"version": VERSION, "values": plain, "arrays": list(arrays)}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    header = {"version": VERSION, "values": plain, "arrays": shapes}
     with (
         atomic_path(path, overwrite=overwrite) as partial,
         tifffile.TiffWriter(partial, bigtiff=needs_bigtiff(arrays.values())) as tiff,
     ):
         for name, array in arrays.items():
             tiff.write(
-                array,
+                np.atleast_2d(array),
                 photometric="minisblack",
                 compression="zlib",
                 compressionargs={"level": 1},
@@ -51,7 +52,8 @@ def read_ours(tiff: tifffile.TiffFile) -> Stack:
     header = tiff.shaped_metadata[0][KEY]
     require_version(header["version"])
     values = {name: value for name, value in header["values"].items() if value is not None}
-    values |= zip(header["arrays"], map(read_series, tiff.series), strict=True)
+    for (name, shape), series in zip(header["arrays"].items(), tiff.series, strict=True):
+        values[name] = read_series(series).reshape(shape)
     values["optics"] = build_optics(values["optics"])
     Acquisition(**values)  # a damaged header fails here, under the file's name
     own = {f.name: values.pop(f.name) for f in dataclasses.fields(Stack) if f.name in values}

@@ -1,5 +1,6 @@
 """Opening a stack, whatever wrote it."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from .arrangement import arrange, likely_grid
 from .contents import Stack
 from .guards import reading
 from .layouts import SIGNATURES, interpret
-from .numbering import number_files
+from .numbering import families
 from .results import holds_result
 from .stack_format import write_stack
 from .variables import load_variables, variable_names
@@ -36,6 +37,7 @@ __all__ = [
 
 VARIABLE_SUFFIXES = (".mat", ".h5", ".hdf5", ".npy", ".npz")
 SUFFIXES = tiff.SUFFIXES + VARIABLE_SUFFIXES + folders.PICTURE_SUFFIXES
+FEWEST_CLAIMED = 9  # frames, in a file or folder that does not say what it is
 Source = PathLike | Sequence[PathLike]
 
 
@@ -88,30 +90,32 @@ def read_array(path: PathLike) -> np.ndarray:
 def is_stack(path: PathLike) -> bool:
     """Whether this is our own file or unmistakably a stack. Decodes no pixels, and never raises.
 
-    Unmistakable are PtyLab's and the UConn microscope's files, and a folder or a 4-D TIFF that
-    is a square grid of 3 × 3 or more grey frames with no other meaning given to its axes.
+    Unmistakable are PtyLab's and the UConn microscope's files, a folder of nine or more numbered
+    frames, and a TIFF that gives its axes no meaning and is shaped like a grid of 3 × 3 or more.
     """
     path = Path(path)
     try:
         with reading(path, "a stack"):
             if path.is_dir():
-                files = folders.frame_files(path)
-                return bool(files) and _is_camera_grid(number_files(files).shape)
+                return len(families(folders.frame_files(path))[0]) >= FEWEST_CLAIMED
             if path.suffix.lower() in tiff.SUFFIXES:
                 with tifffile.TiffFile(path) as file:
-                    return stack_format.is_ours(file) or (
-                        file.is_shaped
-                        and file.series[0].axes == "QQYX"
-                        and _is_camera_grid(file.series[0].shape[:2])
-                    )
+                    return stack_format.is_ours(file) or _looks_like_a_grid(file)
             named = path.suffix.lower() in (".mat", ".h5", ".hdf5")
             return named and not set(SIGNATURES).isdisjoint(variable_names(path))
     except InputError:
         return False
 
 
-def _is_camera_grid(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and shape[0] == shape[1] >= 3
+def _looks_like_a_grid(file: tifffile.TiffFile) -> bool:
+    series = file.series[0]
+    if file.is_ome or not set(series.axes) <= set("QIYXS"):
+        return False
+    grid = likely_grid(series.shape)
+    # Boards have a middle LED: 81 or 225 pages give a stack away, as 64 or 100 do not.
+    count = math.prod(grid) if grid else len(file.pages)
+    side = math.isqrt(count)
+    return count >= FEWEST_CLAIMED and (grid is not None or (side**2 == count and side % 2 == 1))
 
 
 def _read(path: Path) -> Stack:

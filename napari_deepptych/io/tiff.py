@@ -20,7 +20,8 @@ SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 MICROMETRES = {"nm": 1e-3, "um": 1, "µm": 1, "μm": 1, "\\u00B5m": 1, "micron": 1, "microns": 1}
 MICROMETRES |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
 MILLISECONDS = {"s": 1e3, "ms": 1, "µs": 1e-3}
-TRUNCATED = "The file is truncated: some of its frames are missing. Copy or save it again."
+DESCRIPTION = 270  # the tag that holds OME, ImageJ and our own metadata
+TRUNCATED = "The file is truncated: part of it is missing. Copy or save it again."
 
 
 @contextmanager
@@ -28,15 +29,23 @@ def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
     """Open a TIFF that is known to be whole. tifffile alone would return the part that is left."""
     with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
         require_frames(len(tiff.pages))
-        if not tiff.pages:
-            raise InputError(TRUNCATED)
-        file, last = tiff.filehandle, tiff.pages[-1]
-        file.seek(tiff.pages.next_page_offset)
-        link = file.read(tiff.tiff.offsetsize)
-        ends = map(sum, zip(last.dataoffsets, last.databytecounts, strict=True))
-        if link != struct.pack(tiff.tiff.offsetformat, 0) or max(ends) > file.size:
+        if not tiff.pages or not _is_whole(tiff):
             raise InputError(TRUNCATED)
         yield tiff
+
+
+def _is_whole(tiff: tifffile.TiffFile) -> bool:
+    """The chain of pages ends where it should, and neither pixels nor metadata are cut off."""
+    file, first, last = tiff.filehandle, tiff.pages.first, tiff.pages[-1]
+    file.seek(tiff.pages.next_page_offset)
+    chain_ends = file.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+    end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))
+    file.seek(first.offset)
+    (count,) = struct.unpack(tiff.tiff.tagnoformat, file.read(tiff.tiff.tagnosize))
+    # tifffile drops a tag that runs past the end. Only a lost description changes the meaning.
+    tags = (file.read(tiff.tiff.tagsize) for _ in range(count))
+    codes = [struct.unpack_from(f"{tiff.byteorder}H", tag)[0] for tag in tags]
+    return chain_ends and end <= file.size and (DESCRIPTION in codes) == (DESCRIPTION in first.tags)
 
 
 def needs_bigtiff(arrays: Iterable[np.ndarray]) -> bool:
