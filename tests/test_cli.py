@@ -129,7 +129,7 @@ def test_check_fails_a_stack_whose_frames_are_out_of_order(run):
 def test_train_saves_a_prior_that_loads(run):
     np.save("images.npy", np.random.default_rng(0).random((60, 16, 16), np.float32))
     assert run("train images.npy -o mine.safetensors --minutes 0.005 --width 4")[0] == 0
-    assert "16" in str(dp.load_prior("mine.safetensors").summary)
+    assert dp.load_prior("mine.safetensors").shape == (1, 16, 16)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")

@@ -57,10 +57,9 @@ def _flag(name: str, field: FieldInfo, group: str) -> inspect.Parameter:
     is_switch = any(part is bool for part in parts)
     kind = "N" if int in parts or float in parts else "TEXT"
     default = None if field.is_required() or field.default in ((), "", False) else field.default
+    listed = f"One of: {', '.join(choices)}." if choices else None
     option = typer.Option(
-        help=" ".join(
-            filter(None, [field.description, choices and f"One of: {', '.join(choices)}."])
-        ),
+        help=" ".join(filter(None, [field.description, listed])),
         metavar=None
         if is_switch
         else "NAME"

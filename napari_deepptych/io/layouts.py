@@ -65,7 +65,7 @@ def _ptylab(variables: Variables) -> Stack:
         raise InputError(f"orientation is {orientation:g}. PtyLab's codes run from 0 to 7.")
     code = int(orientation)
     frames = frames.swapaxes(-1, -2) if code & 4 else frames
-    frames = np.flip(frames, [axis for bit, axis in ((1, -1), (2, -2)) if code & bit])
+    frames = np.flip(frames, tuple(axis for bit, axis in ((1, -1), (2, -2)) if code & bit))
 
     pixel_um = 1e6 * _scalar(variables, "dxd") / _scalar(variables, "magnification")
     wavelength_nm = 1e9 * _scalar(variables, "wavelength")

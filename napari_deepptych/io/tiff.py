@@ -37,7 +37,7 @@ def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
 def _is_whole(tiff: tifffile.TiffFile) -> bool:
     """The chain of pages ends where it should, and neither pixels nor metadata are cut off."""
     file, first, last = tiff.filehandle, tiff.pages.first, tiff.pages[-1]
-    file.seek(tiff.pages.next_page_offset)
+    file.seek(tiff.pages.next_page_offset or 0)
     chain_ends = file.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
     end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))
     file.seek(first.offset)
@@ -82,7 +82,7 @@ def read_frames(tiff: tifffile.TiffFile) -> Stack:
         array, axes = read_series(first), first.axes
     else:  # appended piece by piece, or one image for each frame
         if first.kind == "generic":  # grouped by compression, so no longer in the file's order
-            pieces = [page.asarray() for page in tiff.pages if not page.is_reduced]
+            pieces = [page.asarray() for page in tiff.pages if not page.keyframe.is_reduced]
         else:
             pieces = [read_series(series) for series in parts]
         array = np.concatenate([piece.reshape(-1, *first.keyframe.shape) for piece in pieces])
