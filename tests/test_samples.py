@@ -25,7 +25,7 @@ def served(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("key", "psnr_db"), [("digit", 35), ("amplitude-phase", 28), ("resolution-target", 25)]
+    ("key", "psnr_db"), [("digit", 35), ("amplitude-phase", 35), ("resolution-target", 30)]
 )
 def test_a_sample_gives_a_good_result_with_nothing_changed(key, psnr_db):
     sample = samples.load_sample(key)

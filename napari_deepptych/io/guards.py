@@ -59,7 +59,7 @@ def require_room(shape: Sequence[int], dtype: Any) -> None:
     """Refuse an array that is past the limits or the free memory, before it is allocated."""
     samples, itemsize = math.prod(shape), np.dtype(dtype).itemsize
     size = " × ".join(map(str, shape))
-    room = min(MAX_SAMPLES, _free_bytes() // (2 * itemsize))  # arranging may take one copy
+    room = min(MAX_SAMPLES, free_bytes() // (2 * itemsize))  # arranging may take one copy
     if samples > room:
         raise InputError(
             f"{size} values ({samples * itemsize / 1e9:.3g} GB) are too many: there is room for "
@@ -84,7 +84,8 @@ def require_version(version: Any) -> None:
         )
 
 
-def _free_bytes() -> int:
+def free_bytes() -> int:
+    """The memory that this process may still take, under any cap that it runs with."""
     free = psutil.virtual_memory().available
     if sys.platform == "linux":
         process = psutil.Process()

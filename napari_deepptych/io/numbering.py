@@ -53,22 +53,28 @@ def number_files(paths: Sequence[Path]) -> Numbering:
     return ordered._replace(notes=(*ordered.notes, note))
 
 
-def _order(files: list[Path]) -> Numbering:
+def _counters(files: list[Path]) -> list[list[int]]:
+    """The fewest numbers in the names that tell the files apart; the rest may be exposures."""
     labels = NUMBER.split(files[0].stem.lower())[:-1:3]
     tokens = zip(*(NUMBER.findall(path.stem) for path in files), strict=True)
-    counters = [(label, _signed(column)) for label, column in zip(labels, tokens, strict=True)]
-    counters = [(label, values) for label, values in counters if len(set(values)) > 1]
-    if (
-        len(counters) == 2
-        and COLUMN_LABEL.search(counters[0][0])
-        and ROW_LABEL.search(counters[1][0])
-    ):
-        counters.reverse()
-    columns = [values for _, values in counters]
-    if indices := [values for values in columns if len(set(values)) == len(files)]:
-        # One number counts the frames. The rest are row and column, exposure or time.
-        columns = [min(indices, key=lambda values: max(values) - min(values))]
+    numbers = zip(labels, map(_signed, tokens), strict=True)
+    varying = [(label, values) for label, values in numbers if len(set(values)) > 1]
+    choices = [
+        choice
+        for size in (1, 2, 3)
+        for choice in itertools.combinations(varying, size)
+        if len(set(zip(*(values for _, values in choice), strict=True))) == len(files)
+    ]
+    # Numbers in even steps are counted; only without such do irregular ones give the order.
+    counted = [choice for choice in choices if all(_axis(values) for _, values in choice)]
+    chosen = list((counted or choices or [tuple(varying)])[0])
+    if len(chosen) == 2 and COLUMN_LABEL.search(chosen[0][0]) and ROW_LABEL.search(chosen[1][0]):
+        chosen.reverse()
+    return [values for _, values in chosen]
 
+
+def _order(files: list[Path]) -> Numbering:
+    columns = _counters(files)
     by_number = dict(zip(zip(*columns, strict=True), files, strict=False))
     if len(by_number) < len(files):
         twin = next(path for path in files if path not in by_number.values())

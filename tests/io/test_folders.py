@@ -36,6 +36,8 @@ def write(folder, frames, name):
         "led-{y}-{x}.png",
         "c{c}_r{r}_frame{n}.png",
         "{n}_{c}0ms.png",
+        "r{r}_c{c}_{c}0ms.png",
+        "t17{c}31{r}7_r{r}_c{c}.png",
     ],
 )
 def test_frames_are_ordered_by_the_numbers_in_their_names(tmp_path, frames, optics, name):
