@@ -93,5 +93,7 @@ def _uconn(variables: Variables) -> Stack:
         rotation_deg=_scalar(variables, "theta", 0),
         defocus_um=1e6 * _scalar(variables, "z", 0),
     )
+    if np.size(variables.get("aberration", 0)) > 1:  # otherwise a lone 0
+        optics = optics.replace(pupil=variables["aberration"])
     note = "The UConn microscope is assumed: 15 × 15 LEDs in a spiral, NA 0.1, 1.845 µm pixels."
     return Stack(frames, optics, kind="amplitude", notes=(note,))

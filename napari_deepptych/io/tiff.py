@@ -82,7 +82,7 @@ def read_frames(tiff: tifffile.TiffFile) -> Stack:
         array, axes = read_series(first), first.axes
     else:  # appended piece by piece, or one image for each frame
         if first.kind == "generic":  # grouped by compression, so no longer in the file's order
-            pieces = [page.asarray() for page in tiff.pages if not page.keyframe.is_reduced]
+            pieces = [page.asarray() for page in tiff.pages if not page.aspage().is_reduced]
         else:
             pieces = [read_series(series) for series in parts]
         array = np.concatenate([piece.reshape(-1, *first.keyframe.shape) for piece in pieces])

@@ -101,9 +101,12 @@ def test_a_faulty_ptylab_file_names_the_field(tmp_path, frames, changes, cause):
 @pytest.mark.parametrize("save", [scipy.io.savemat, save_v73])
 def test_the_uconn_layout_brings_its_spiral(tmp_path, save):
     frames = np.random.default_rng(0).random((8, 6, 225))
-    save(tmp_path / "a.mat", {"imlow_HDR": frames, "wlength": 6.3e-7, "yint": 0.5, "z": -5e-5})
+    pupil = np.exp(1j * frames[..., 0])
+    stated = {"wlength": 6.3e-7, "yint": 0.5, "z": -5e-5, "aberration": pupil}
+    save(tmp_path / "a.mat", {"imlow_HDR": frames, **stated})
     acquisition = dp.read(tmp_path / "a.mat")
     assert_array_equal(acquisition.frames[7], frames[..., 7])
+    assert_array_equal(acquisition.optics.pupil, pupil)
     assert_allclose(acquisition.optics.positions_mm[:3, :2], [[0.5, 0], [0.5, 4], [4.5, 4]])
     assert (acquisition.kind, acquisition.optics.defocus_um) == ("amplitude", pytest.approx(-50))
 
