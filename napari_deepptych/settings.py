@@ -50,6 +50,13 @@ class Settings(Computation):
         le=32,
         description="Object pixels per frame pixel. By default what the prior or the aperture needs.",
     )
+    calibrate: bool = Field(
+        default=True,
+        description="Check and refine the instrument: orientation, focus, pupil, positions, gains.",
+    )
+    free_pupil: bool = Field(
+        default=False, description="Calibrate every sample of the pupil, beyond its Zernike terms."
+    )
     white_level: float | None = Field(
         default=None,
         gt=0,

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
-from ..optics.orientation import centres_in_radii
+from ..optics.orientation import centres_in_radii, placed_like
 from .exponent import fits_better
 from .quality import hot_pixels, saturated, signed_square
-from .survey import BRIGHT, DARK, SLACK, Survey, relative_brightness, survey
+from .survey import BRIGHT, DARK, SIGN_OF_PHASE, SLACK, Survey, relative_brightness, survey
 
 # Below this overlap of neighbouring pupils, the phase is poorly determined.
 LEAST_OVERLAP = 0.4
@@ -83,8 +83,8 @@ def check(acquisition: Acquisition) -> Check:
     found = _finish(survey(amplitudes, mask, optics))
     findings = [*_geometry(found), *_sampling(acquisition, optics)]
     if not found.contradiction:
-        findings += _kind(acquisition, amplitudes, mask, found.tuned or found.optics)
-        findings += _empty_frames(amplitudes, mask, brightness, found.tuned or found.optics)
+        findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
+        findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
     findings += bad_pixels(acquisition, amplitudes, mask)
     findings.sort(key=lambda finding: not finding.serious)
     overlap = optics.pupils(acquisition.frame_shape).overlap
@@ -128,9 +128,9 @@ def _geometry(found: Survey) -> Iterator[Finding]:
         yield Finding(found.contradiction, serious=True)
     elif found.correction:
         yield Finding(
-            found.correction,
+            f"{found.correction} {SIGN_OF_PHASE}",
             "Use the geometry that fits",
-            lambda stack: stack.replace(optics=_placed_like(stack.optics, found.optics)),
+            lambda stack: stack.replace(optics=placed_like(stack.optics, found.optics)),
             serious=True,
         )
     if (tuned := found.tuned) is None:
@@ -143,7 +143,7 @@ def _geometry(found: Survey) -> Iterator[Finding]:
             f"The pupils lie about {move:.0%} of their radius from where they are stated. "
             "A reconstruction calibrates that.",
             "Move them",
-            lambda stack: stack.replace(optics=_placed_like(stack.optics, tuned)),
+            lambda stack: stack.replace(optics=placed_like(stack.optics, tuned)),
         )
     if isinstance(tuned, LedArray) and isinstance(found.optics, LedArray):
         rim_per_um = 1e3 * np.pi * tuned.na**2 / np.min(tuned.wavelength_nm)
@@ -155,12 +155,6 @@ def _geometry(found: Survey) -> Iterator[Finding]:
                 "State this defocus",
                 lambda stack: stack.replace(optics=stack.optics.replace(defocus_um=defocus_um)),
             )
-
-
-def _placed_like(optics: Instrument, model: Instrument) -> Instrument:
-    """Take the pupils' places from one channel's instrument, and keep the rest."""
-    places = {"illumination_na", "positions_mm", "na", "grid", "centres_px", "aperture_px"}
-    return optics.replace(**{name: value for name, value in model if name in places})
 
 
 def _sampling(acquisition: Acquisition, optics: Instrument) -> Iterator[Finding]:
@@ -180,9 +174,10 @@ def _sampling(acquisition: Acquisition, optics: Instrument) -> Iterator[Finding]
         )
 
 
-def _kind(
+def doubtful_kind(
     acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
 ) -> Iterator[Finding]:
+    """Notice amplitudes that are taken for intensities, or the reverse."""
     other, exponent = ("amplitude", 2.0) if acquisition.kind == "intensity" else ("intensity", 0.5)
     if fits_better(amplitudes, mask, optics.pupils(acquisition.frame_shape), exponent):
         yield Finding(
@@ -194,10 +189,9 @@ def _kind(
         )
 
 
-def _empty_frames(
-    amplitudes: np.ndarray, mask: np.ndarray, brightness: np.ndarray, optics: Instrument
-) -> Iterator[Finding]:
+def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -> Iterator[Finding]:
     """Find frames that are black throughout, or dark where the bright field should be."""
+    brightness = relative_brightness(signed_square(amplitudes), mask)
     unlit = (brightness < DARK / 4) & (np.hypot(*centres_in_radii(optics).T) < 0.85)
     empty = unlit | (mask.any((1, 2)) & ~amplitudes.any((1, 2)))
     if empty.any() and not empty.all():

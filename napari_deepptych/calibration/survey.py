@@ -65,10 +65,10 @@ def survey(
     intensities = signed_square(amplitudes)
     brightness = relative_brightness(intensities, mask)
     centres = centres_in_radii(optics)
-    misplaced = misplaced_frames(brightness, centres)
+    misplaced = contradiction(brightness, centres)
     bright = np.flatnonzero(brightness > BRIGHT)
     bright = bright[np.argsort(-brightness[bright], kind="stable")][:MOST_FRAMES]
-    undecided = Survey(optics, contradiction=_contradiction(misplaced) if len(misplaced) else None)
+    undecided = Survey(optics, contradiction=misplaced)
     if len(bright) < FEWEST_FRAMES:
         return undecided
     field = BrightField(
@@ -90,12 +90,12 @@ def survey(
             start = field.focus(centres[order[bright]] @ matrix.T, np.zeros(TERMS))
             candidates.append(_Rival(path, order, matrix, start))
             yield
-    needed = max(CONVINCING, 0 if len(misplaced) else evidence(stated.guess) + CLEAR_LEAD)
+    needed = max(CONVINCING, 0 if misplaced else evidence(stated.guess) + CLEAR_LEAD)
     for rival in sorted(candidates, key=lambda rival: -rival.guess.score)[:RIVALS]:
         guess = yield from field.refine(rival.guess)
         if evidence(guess) > needed:
             best, needed = rival._replace(guess=guess), evidence(guess) + CLEAR_LEAD / 4
-    if evidence(best.guess) < CONVINCING or (best is stated and len(misplaced)):
+    if evidence(best.guess) < CONVINCING or (best is stated and misplaced):
         return undecided
     return _adopt(optics, best, bright)
 
@@ -106,24 +106,21 @@ def relative_brightness(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray
     return np.asarray(means / max(np.nanmax(means), 1e-30))
 
 
-def misplaced_frames(brightness: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The bright frames that lie far out in the dark field, if the middle is dark instead.
+def contradiction(brightness: np.ndarray, centres: np.ndarray) -> str | None:
+    """Complain if bright frames lie far out in the dark field while the middle is dark.
 
     Bright frames alone prove nothing: the dark field may have been exposed for longer.
     """
     distances = np.hypot(*centres.T)
     outside = np.flatnonzero((brightness > BRIGHT) & (distances > 1 + SLACK))
     inside = (brightness < DARK) & (distances < max(1 - SLACK, distances.min() + 1e-6))
-    most_are_dark = np.nanmedian(brightness) < BRIGHT
-    return outside if inside.any() and most_are_dark else outside[:0]
-
-
-def _contradiction(misplaced: np.ndarray) -> str:
-    listed = ", ".join(map(str, misplaced[:6])) + (", ..." if len(misplaced) > 6 else "")
+    if not (len(outside) and inside.any() and np.nanmedian(brightness) < BRIGHT):
+        return None
+    listed = ", ".join(map(str, outside[:6])) + (", ..." if len(outside) > 6 else "")
     return (
         f"The bright-field frames do not fall where the geometry says: frames {listed} are bright "
-        "but lie far outside the objective's aperture, while frames at its centre are dark. No "
-        "usual frame order explains that. Check the frame order, and the board's offset."
+        "but lie far outside the objective's aperture, while frames at its centre are dark. "
+        "Check the frame order, and the board's offset."
     )
 
 
@@ -173,7 +170,7 @@ def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
         cause = _orientation_in_words(mirrored, angle)
         if rival.path:
             cause = f"the frame order differs, as the frames were taken {rival.path}"
-        correction = f"The data contradict the stated geometry: {cause}. {SIGN_OF_PHASE}"
+        correction = f"The data contradict the stated geometry: {cause}."
 
     centres, moves = centres_in_radii(optics), pose_moves(optics)[..., :4]
     pose = np.linalg.lstsq(moves[bright].reshape(-1, 4), (guess.centres - centres[bright]).ravel())[

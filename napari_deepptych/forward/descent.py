@@ -99,7 +99,9 @@ class _Curvature:
         outer = triangle.diagonal() * inner + self.scale * (self.yy[:n, :n] @ inner - dots[1::2])
         weights = np.empty(2 * n, np.float32)
         weights[::2], weights[1::2] = -np.linalg.solve(triangle.T, outer), self.scale * inner
-        return torch.addmv(gradient, pairs.T, torch.from_numpy(weights).to(step.device), beta=-self.scale)
+        return torch.addmv(
+            gradient, pairs.T, torch.from_numpy(weights).to(step.device), beta=-self.scale
+        )
 
 
 def adam(loss: Loss, unknowns: Unknowns, steps: int, rate: float) -> Iterator[None]:

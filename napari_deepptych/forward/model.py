@@ -36,9 +36,16 @@ class Model:
     """Measured amplitudes, and the operator A = M F⁻¹ P that predicts them from a spectrum.
 
     Spectra are (batch, rows, columns). Frames of which nothing is kept cost nothing.
+    `backgrounds`, one intensity per frame, make the prediction sqrt(|A·spectrum|² + background).
     """
 
-    def __init__(self, windows: Windows, amplitudes: np.ndarray, mask: np.ndarray) -> None:
+    def __init__(
+        self,
+        windows: Windows,
+        amplitudes: np.ndarray,
+        mask: np.ndarray,
+        backgrounds: np.ndarray | None = None,
+    ) -> None:
         self.all_windows, self.shape = windows, windows.shape
         self.device = windows.index.device
         self.frame_shape = mask.shape[1], mask.shape[2]
@@ -50,9 +57,13 @@ class Model:
         self.windows = windows
         self.samples = int(counts.sum())
         self.counts = torch.from_numpy(counts[self.used].astype(np.float32)).to(self.device)
-        self.detectors: Sequence[Detector] = cheapest_detectors(
-            amplitudes, mask, windows.size, self.device
-        )
+        # The other detectors pad with samples that only a prediction of zero leaves out.
+        choose = cheapest_detectors if backgrounds is None else dense_detectors
+        self.detectors: Sequence[Detector] = choose(amplitudes, mask, windows.size, self.device)
+        self.backgrounds = None
+        if backgrounds is not None:
+            levels = backgrounds[self.used, None, None].astype(np.float32)
+            self.backgrounds = torch.from_numpy(levels).to(self.device)
 
     @cached_property
     def coverage(self) -> Tensor:
@@ -79,9 +90,9 @@ class Model:
         floor = max(softness**2, TINY_POWER)
 
         def residual(block: Detector, field: Tensor) -> Tensor:
-            squared = power(field)
-            inverse = (squared + floor).rsqrt_()
-            error = (squared.add_(floor) * inverse).sub_(block.measured)
+            squared = power(field).add_(self._with_background(floor, block))
+            inverse = squared.rsqrt()
+            error = squared.mul_(inverse).sub_(block.measured)
             if block.kept is not None:
                 error.mul_(block.kept)
             sums.append(error.square().flatten(1).sum(1))
@@ -92,13 +103,16 @@ class Model:
 
     def normal(self, spectrum: Tensor) -> Tensor:
         """AᴴA·spectrum."""
-        return self._round_trip(spectrum, lambda block, u: u if block.kept is None else u * block.kept)
+        return self._round_trip(
+            spectrum, lambda block, u: u if block.kept is None else u * block.kept
+        )
 
     def moments(self, spectrum: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Σ|u|², Σ y·|u| and Σ(|u| − y)² over each used frame, all (batch, frames)."""
         sums = []
         for block in self.detectors:
-            modulus = power(block.forward(self.windows.cut(spectrum, block.frames))).sqrt_()
+            squared = power(block.forward(self.windows.cut(spectrum, block.frames)))
+            modulus = squared.add_(self._with_background(0.0, block)).sqrt_()
             if block.kept is not None:
                 modulus *= block.kept
             terms = modulus.square(), modulus * block.measured, (modulus - block.measured).square()
@@ -110,7 +124,12 @@ class Model:
         """The amplitude of every pixel of every frame, measured or not, for one spectrum."""
         return render(self.all_windows, spectrum, self.frame_shape)
 
-    def _round_trip(self, spectrum: Tensor, respond: Callable[[Detector, Tensor], Tensor]) -> Tensor:
+    def _with_background(self, floor: float, block: Detector) -> Tensor | float:
+        return floor if self.backgrounds is None else self.backgrounds[block.frames] + floor
+
+    def _round_trip(
+        self, spectrum: Tensor, respond: Callable[[Detector, Tensor], Tensor]
+    ) -> Tensor:
         total = spectrum.new_zeros(spectrum.shape)
         for block in self.detectors:
             field = block.forward(self.windows.cut(spectrum, block.frames))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..optics.instruments import Pupils, Shape
+from ..optics.aberrations import transmission
+from ..optics.instruments import CameraArray, Instrument, Pupils, Shape
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,32 @@ class Windows:
     @classmethod
     def of_discs(cls, pupils: Pupils, shape: Shape, device: torch.device) -> Self:
         """Build ideal pupils, which pass every sample within their radius."""
-        first = np.ceil(pupils.centres - pupils.radii - 1e-3).astype(int)
-        sizes = (np.floor(pupils.centres + pupils.radii + 1e-3) - first).max(0).astype(int) + 1
-        rows, columns = (first[:, [axis]] + np.arange(max(1, sizes[axis])) for axis in (0, 1))
+        rows, columns = _spans(pupils)
         down = rows - pupils.centres[:, :1]
         across = (columns - pupils.centres[:, 1:]) * (pupils.radii[0] / pupils.radii[1])
         inside = down[:, :, None] ** 2 + across[:, None] ** 2 <= pupils.radii[0] ** 2 + 1e-6
         return cls.at(rows, columns, torch.from_numpy(inside).to(device), shape)
+
+    @classmethod
+    def of_optics(
+        cls, optics: Instrument, frame_shape: Shape, upsample: int, device: torch.device
+    ) -> Self:
+        """Build one channel's hard-edged pupils, with what the instrument states of their phase."""
+        pupils, shape = (
+            optics.pupils(frame_shape),
+            (frame_shape[0] * upsample, frame_shape[1] * upsample),
+        )
+        windows = cls.of_discs(pupils, shape, device)
+        if not optics.aberrated:
+            return windows
+        rows, columns = (k - pupils.centres[:, [axis]] for axis, k in enumerate(_spans(pupils)))
+        values = np.empty(windows.pupils.shape, np.complex64)
+        for frame, (down, across) in enumerate(zip(rows[:, :, None], columns, strict=True)):
+            values[frame] = transmission(optics, frame_shape, down, across)
+            if isinstance(optics, CameraArray) and optics.shifts_px is not None:
+                turns = optics.shifts_px[frame] / frame_shape
+                values[frame] *= np.exp(-2j * np.pi * (turns[0] * down + turns[1] * across))
+        return cls(shape, windows.index, windows.pupils * torch.from_numpy(values).to(device))
 
     @classmethod
     def at(cls, rows: np.ndarray, columns: np.ndarray, pupils: Tensor, shape: Shape) -> Self:
@@ -69,3 +89,11 @@ class Windows:
         total = self.pupils.new_zeros(1, *self.shape)
         self.paste(total, (self.pupils * weights[:, None, None])[None], slice(None))
         return total[0].real
+
+
+def _spans(pupils: Pupils) -> tuple[np.ndarray, np.ndarray]:
+    """The (frames, K) frequencies along rows and along columns that hold each disc."""
+    first = np.ceil(pupils.centres - pupils.radii - 1e-3).astype(int)
+    sizes = (np.floor(pupils.centres + pupils.radii + 1e-3) - first).max(0).astype(int) + 1
+    rows, columns = (first[:, [axis]] + np.arange(max(1, sizes[axis])) for axis in (0, 1))
+    return rows, columns

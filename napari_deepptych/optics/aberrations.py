@@ -1,6 +1,7 @@
 """What a pupil does to the light that passes it: Zernike terms, defocus and measured pupils."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -80,15 +81,34 @@ def transmission(
     """
     rows, columns = np.broadcast_arrays(rows, columns)
     radii = optics.pupils(frame_shape).radii
-    values: np.ndarray = np.exp(1j * stated_phase(optics, rows / radii[0], columns / radii[1]))
-    if optics.pupil is not None:
-        from scipy.ndimage import map_coordinates  # slow to import, and rarely needed
+    phase = stated_phase(optics, rows / radii[0], columns / radii[1])
+    return np.asarray(np.exp(1j * phase) * measured_pupil(optics, frame_shape, rows, columns))
 
-        places = [
-            offset * size / side + size // 2
-            for offset, size, side in zip(
-                (rows, columns), optics.pupil.shape, frame_shape, strict=True
-            )
-        ]
-        values *= map_coordinates(optics.pupil, places, order=1, mode="nearest")
-    return values
+
+def centred_pupils(channels: Sequence[Instrument], frame_shape: Shape) -> np.ndarray:
+    """Each channel's whole pupil on the samples that the widest covers: (channels, K, K)."""
+    radii = [optics.pupils(frame_shape).radii for optics in channels]
+    reach = np.floor(np.max(radii, axis=0) + 1e-3)
+    rows, columns = np.ogrid[-reach[0] : reach[0] + 1, -reach[1] : reach[1] + 1]
+    pupils = [
+        ((rows / r[0]) ** 2 + (columns / r[1]) ** 2 <= 1 + 1e-9)
+        * (transmission(optics, frame_shape, rows, columns) if optics.aberrated else 1)
+        for optics, r in zip(channels, radii, strict=True)
+    ]
+    return np.array(pupils, np.complex64)
+
+
+def measured_pupil(
+    optics: Instrument, frame_shape: Shape, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The measured pupil at these spectrum samples from its centre; 1 if there is none."""
+    offsets = np.broadcast_arrays(rows, columns)
+    if optics.pupil is None:
+        return np.ones(offsets[0].shape, complex)
+    from scipy.ndimage import map_coordinates  # slow to import, and rarely needed
+
+    places = [
+        offset * size / side + size // 2
+        for offset, size, side in zip(offsets, optics.pupil.shape, frame_shape, strict=True)
+    ]
+    return np.asarray(map_coordinates(optics.pupil, places, order=1, mode="nearest"))

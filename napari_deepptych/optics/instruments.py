@@ -62,6 +62,15 @@ class Optics(Declaration):
     def __len__(self) -> int:
         return len(self.pupils((1, 1)).centres)
 
+    @property
+    def aberrated(self) -> bool:
+        """Whether any pupil is stated to be more than a clear disc."""
+        stated = (
+            getattr(self, name, None)
+            for name in ("zernike_rad", "defocus_um", "pupil", "shifts_px")
+        )
+        return any(np.any(value) for value in stated if value is not None)
+
     def pupils(self, frame_shape: Shape) -> Pupils:
         """Place the pupils for frames of this shape."""
         raise NotImplementedError

@@ -38,6 +38,12 @@ def moved(optics: Instrument, centres: np.ndarray, radius: float = 1.0) -> Instr
     return optics.replace(grid=None, centres_px=centres_px, aperture_px=aperture)
 
 
+def placed_like(optics: Instrument, model: Instrument) -> Instrument:
+    """Take the pupils' places from another instrument, and keep the rest."""
+    places = {"illumination_na", "positions_mm", "na", "grid", "centres_px", "aperture_px"}
+    return optics.replace(**{name: value for name, value in model if name in places})
+
+
 def pose_moves(optics: Instrument) -> np.ndarray:
     """How each centre moves as the board does, in radii: (frames, 2, 6).
 

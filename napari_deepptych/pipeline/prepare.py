@@ -1,4 +1,4 @@
-"""Building forward models from an acquisition."""
+"""Building forward models from an acquisition, as it is stated or as it is calibrated."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -8,54 +8,60 @@ import torch
 from torch import Tensor
 
 from ..acquisition import Acquisition
+from ..calibration.estimate import Estimate
+from ..calibration.procedure import Calibration
 from ..errors import InputError
-from ..forward.model import Model, spectrum_of
+from ..forward.model import Model, field_of, spectrum_of
 from ..forward.windows import Windows
+from ..methods.problem import EFFORT
+from ..optics.aberrations import centred_pupils
 from ..optics.instruments import Instrument, Shape
 from ..progress import Progress
 from ..settings import Settings
 
 CPU = torch.device("cpu")
+# The share of the progress bar that calibration takes, when it runs.
+CALIBRATION_SHARE = 0.6
 
 
 def ideal_windows(
     optics: Instrument, frame_shape: Shape, upsample: int, device: torch.device = CPU
 ) -> Windows:
     """The pupils of one channel, as the instrument states them."""
-    shape = frame_shape[0] * upsample, frame_shape[1] * upsample
-    return Windows.of_discs(optics.pupils(frame_shape), shape, device)
+    return Windows.of_optics(optics, frame_shape, upsample, device)
 
 
 @dataclass
 class Prepared:
-    """One model per channel, on amplitudes divided by `scale`, and what goes with them.
+    """One model per channel, on `amplitudes` divided by `scale`, and what goes with them.
 
     A model's field may be larger than the result, which is its `interior`.
     """
 
     acquisition: Acquisition
+    amplitudes: np.ndarray  # (channels, frames, rows, columns)
     models: list[Model]
     scale: float
     optics: Instrument
+    upsample: int
     start: Tensor | None = None  # (channels, rows, columns): a field to go on from
     interior: tuple[slice, slice] = (slice(None), slice(None))
     notes: list[str] = field(default_factory=list)
+    estimates: list[Estimate] = field(default_factory=list)  # behind the models, if calibrated
+    doubt: str | None = None  # why calibration does not trust its own model
 
     def predict(self, fields: Tensor) -> np.ndarray:
         """Render every frame from the models' fields, in the units of the acquisition."""
-        spectra = spectrum_of(fields)
-        frames = np.stack([m.render(s) for m, s in zip(self.models, spectra, strict=True)])
+        channels = zip(self.estimates or self.models, spectrum_of(fields), strict=True)
+        frames = np.stack([channel.render(spectrum) for channel, spectrum in channels])
         shape = self.acquisition.frames.shape
         return self.acquisition.in_frame_units(self.scale * frames.reshape(shape))
 
     def pupil(self) -> np.ndarray:
         """The centred pupil of each channel, (channels, rows, columns)."""
-        shape = self.acquisition.frame_shape
-        radii = [self.optics.channel(i).pupils(shape).radii for i in range(len(self.models))]
-        reach = np.floor(np.max(radii, axis=0) + 1e-3)
-        rows, columns = np.ogrid[-reach[0] : reach[0] + 1, -reach[1] : reach[1] + 1]
-        discs = [(rows / r[0]) ** 2 + (columns / r[1]) ** 2 <= 1 + 1e-9 for r in radii]
-        return np.array(discs, np.complex64)
+        stated = [self.optics.channel(index) for index in range(len(self.models))]
+        found = [estimate.optics for estimate in self.estimates]
+        return centred_pupils(found or stated, self.acquisition.frame_shape)
 
 
 def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Prepared:
@@ -75,9 +81,41 @@ def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Pr
         )
         for i in range(acquisition.channels)
     ]
-    return Prepared(acquisition, models, scale, optics)
+    return Prepared(acquisition, amplitudes, models, scale, optics, upsample)
 
 
 def calibrate(prepared: Prepared, settings: Settings) -> Generator[Progress, None, None]:
     """Refine `prepared` in place, keeping `start` at the estimate so far."""
-    yield from ()
+    if not settings.calibrate:
+        return
+    upsample, device = prepared.upsample, prepared.models[0].device
+    calibration = Calibration(
+        prepared.acquisition,
+        prepared.amplitudes,
+        upsample,
+        device,
+        effort=None if settings.effort == "fast" else EFFORT[settings.effort] ** 0.5,
+        free_pupil=settings.free_pupil,
+    )
+    shown = None
+    for progress in calibration:
+        estimates = calibration.estimates
+        if estimates and shown != (len(estimates), progress.stage):
+            shown = len(estimates), progress.stage
+            fields = [estimate.resampled(upsample).interior() for estimate in estimates]
+            prepared.start = torch.stack(
+                fields + fields[-1:] * (len(prepared.models) - len(fields))
+            )
+        yield progress._replace(fraction=CALIBRATION_SHARE * progress.fraction)
+
+    prepared.notes, prepared.doubt = calibration.notes, calibration.doubt
+    prepared.optics, prepared.start = calibration.optics, None
+    if calibration.estimates:
+        estimates = prepared.estimates = [one.resampled(upsample) for one in calibration.estimates]
+        prepared.models = [estimate.model() for estimate in estimates]
+        prepared.start = field_of(torch.cat([estimate.spectrum for estimate in estimates]))
+        rows, columns = prepared.acquisition.frame_shape
+        prepared.interior = slice(0, rows * upsample), slice(0, columns * upsample)
+    elif calibration.acquisition is not prepared.acquisition:
+        corrected = prepare(calibration.acquisition, upsample, device)
+        prepared.models, prepared.scale = corrected.models, corrected.scale

@@ -121,6 +121,8 @@ class Run:
         trusted, reason = False, "The run was stopped before it had finished."
         if self._finished:
             trusted, reason = min(judge(problem, field) for problem, field in estimates)
+            if prepared.doubt:
+                trusted, reason = False, prepared.doubt
         notes = prepared.notes + [note for problem, _ in estimates for note in problem.notes]
         report = Report(
             trusted=trusted,

@@ -1,0 +1,167 @@
+"""What calibration knows about one channel so far, and the forward model that follows from it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..forward.model import Model, field_of, render, spectrum_of
+from ..optics.instruments import Instrument, Shape
+from ..optics.orientation import centres_in_radii, moved
+from .pupils import SoftPupils
+from .quality import dark_noise, frame_means, signed_square
+from .survey import BRIGHT
+
+# Cosines along each side that describe uneven light: more follow sharper vignetting, but also
+# take more of the specimen's own slow contrast.
+SHADES = 5
+# The root of a few photons is biased low, so every intensity is raised by this many times the
+# dark frames' noise before its root is taken. More weighs the faintest signal less.
+PEDESTAL = 1.0
+# Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
+FIRST_BACKGROUND = 0.7
+
+
+@dataclass
+class Estimate:
+    """The unknowns of ``y ≈ sqrt(|gain·F⁻¹ P spectrum|² + background) + shading``, frame by frame.
+
+    `amplitudes` are y = sqrt(intensity + pedestal). They and `mask` have a masked guard band
+    after their last row and column. `weights` say how much each frame's residual counts.
+    """
+
+    amplitudes: np.ndarray
+    mask: np.ndarray
+    pedestal: float
+    frame_shape: Shape
+    upsample: int
+    optics: Instrument
+    spectrum: Tensor
+    gains: np.ndarray
+    backgrounds: np.ndarray
+    shading: np.ndarray  # (frames, SHADES, SHADES)
+    shaded: np.ndarray  # the frames that have any
+    weights: np.ndarray
+
+    @classmethod
+    def blank(
+        cls,
+        amplitudes: np.ndarray,
+        mask: np.ndarray,
+        optics: Instrument,
+        padded: Shape,
+        upsample: int,
+        device: torch.device,
+    ) -> Self:
+        """Start from an empty specimen, as bright as the bright field."""
+        count, rows, columns = mask.shape
+        intensities = signed_square(amplitudes)
+        means = frame_means(intensities, mask)
+        level = np.median(means[means >= BRIGHT * np.nanmax(means)])
+        pedestal = PEDESTAL * dark_noise(intensities, mask) + 1e-8 * level
+        intensities += np.float32(pedestal)
+        raised = np.copysign(np.sqrt(np.abs(intensities)), intensities) * mask
+        spectrum = torch.zeros(
+            1, padded[0] * upsample, padded[1] * upsample, device=device
+        ).cfloat()
+        spectrum[0, 0, 0] = float(np.sqrt(level))
+        darkest = np.clip(np.nanmin(means), 0, level / 30)
+        guard = ((0, 0), (0, padded[0] - rows), (0, padded[1] - columns))
+        return cls(
+            np.pad(raised, guard),
+            np.pad(mask, guard),
+            pedestal,
+            (rows, columns),
+            upsample,
+            optics,
+            spectrum,
+            gains=np.ones(count),
+            backgrounds=np.full(count, FIRST_BACKGROUND * (pedestal + darkest)),
+            shading=np.zeros((count, SHADES, SHADES)),
+            shaded=np.zeros(count, bool),
+            weights=np.ones(count),
+        )
+
+    @property
+    def padded(self) -> Shape:
+        """Rows and columns of a frame with its guard band."""
+        return self.mask.shape[1], self.mask.shape[2]
+
+    @property
+    def radius(self) -> float:
+        """The pupil's radius, in samples of a frame's spectrum."""
+        return float(self.optics.pupils(self.frame_shape).radii.mean())
+
+    def shades(self) -> tuple[np.ndarray, np.ndarray]:
+        """Orthonormal cosines along rows and along columns, each (pixels, SHADES)."""
+        waves = []
+        for side, padded in zip(self.frame_shape, self.padded, strict=True):
+            cosines = np.cos(np.pi / side * np.outer(np.arange(side) + 0.5, np.arange(SHADES)))
+            cosines /= np.maximum(np.linalg.norm(cosines, axis=0), 1)
+            waves.append(np.pad(cosines, ((0, padded - side), (0, 0))).astype(np.float32))
+        return waves[0], waves[1]
+
+    def pupils(self, frames: np.ndarray) -> SoftPupils:
+        """The pupils of these frames."""
+        device = self.spectrum.device
+        return SoftPupils(self.optics, frames, self.frame_shape, self.padded, self.upsample, device)
+
+    def model(self, frames: np.ndarray | None = None) -> Model:
+        """The weighted forward model of some frames or all, with the instrument held fixed."""
+        frames = np.arange(len(self.mask)) if frames is None else frames
+        weights = self.weights[frames, None, None].astype(np.float32)
+        windows = self.pupils(frames).windows()
+        gains = torch.from_numpy(self.gains[frames, None, None] * weights).to(windows.pupils)
+        return Model(
+            replace(windows, pupils=windows.pupils * gains),
+            (self.amplitudes[frames] - self._uneven_light(frames)) * weights,
+            self.mask[frames],
+            self.backgrounds[frames] * self.weights[frames] ** 2,
+        )
+
+    def render(self, spectrum: Tensor, frames: np.ndarray | None = None) -> np.ndarray:
+        """The amplitudes that the camera would record of a (rows, columns) spectrum."""
+        frames = np.arange(len(self.mask)) if frames is None else frames
+        values = render(self.pupils(frames).windows(), spectrum, self.padded)
+        values *= self.gains[frames, None, None]
+        values = np.sqrt(values**2 + self.backgrounds[frames, None, None].astype(np.float32))
+        values = (values + self._uneven_light(frames))[
+            :, : self.frame_shape[0], : self.frame_shape[1]
+        ]
+        return np.asarray(np.sqrt(np.maximum(values**2 - np.float32(self.pedestal), 0)))
+
+    def interior(self) -> Tensor:
+        """The field without its guard band."""
+        rows, columns = (side * self.upsample for side in self.frame_shape)
+        return field_of(self.spectrum)[0, :rows, :columns]
+
+    def resampled(self, upsample: int) -> Self:
+        """The same estimate with another number of object pixels per frame pixel."""
+        spectrum = self.spectrum
+        for axis, side in zip((1, 2), self.padded, strict=True):
+            kept = side * min(upsample, self.upsample)
+            index = torch.arange(-(kept // 2), kept - kept // 2, device=spectrum.device)
+            shape = [side * upsample if i == axis else n for i, n in enumerate(spectrum.shape)]
+            samples = spectrum.index_select(axis, index % spectrum.shape[axis])
+            spectrum = spectrum.new_zeros(shape).index_copy_(axis, index % shape[axis], samples)
+        return replace(self, spectrum=spectrum, upsample=upsample)
+
+    def slide(self, offset: np.ndarray) -> None:
+        """Move all pupils by `offset` radii and tilt the field to match, which no frame shows."""
+        cycles = offset * self.optics.pupils(self.frame_shape).radii
+        ramps = []
+        for turns, side, padded in zip(cycles, self.frame_shape, self.padded, strict=True):
+            places = np.arange(padded * self.upsample) / self.upsample
+            places[places > (side + padded) / 2] -= padded  # the ramp breaks inside the guard band
+            ramps.append(np.exp(2j * np.pi * turns * places / side))
+        tilt = torch.from_numpy(np.outer(*ramps).astype(np.complex64)).to(self.spectrum.device)
+        self.spectrum = spectrum_of(field_of(self.spectrum) * tilt)
+        self.optics = moved(self.optics, centres_in_radii(self.optics) + offset)
+
+    def _uneven_light(self, frames: np.ndarray) -> np.ndarray | np.float32:
+        if not self.shaded[frames].any():
+            return np.float32(0)
+        down, across = self.shades()
+        return np.asarray(down @ self.shading[frames].astype(np.float32) @ across.T)

@@ -1,0 +1,238 @@
+"""Fitting the object and the instrument together."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..forward.descent import Unknowns, lbfgs
+from ..forward.detectors import DenseDetector, dense_detectors
+from ..forward.model import TINY_POWER, power
+from ..optics.aberrations import with_terms_added
+from ..optics.instruments import CameraArray, Instrument
+from ..optics.orientation import centres_in_radii, moved, pose_moves
+from .curvature import pupil_curvatures
+from .estimate import Estimate
+from .pupils import TERMS, Factors, multiplied_out
+
+# What can be freed beside the spectrum, the gains, the backgrounds and the shading: Zernike terms,
+# the pupil's radius, the board's pose, single pupils, single images, every sample of the pupil.
+Part = Literal["terms", "radius", "pose", "moves", "shifts", "table"]
+
+# Frequencies that few samples see move as if this share of the typical number saw them.
+DAMPING = 0.03
+# How far each unknown is expected to change within one fit, in radians, radii, pixels or as a
+# logarithm. This holds only those that the frames leave loose.
+EXPECTED = {
+    "terms": 0.3, "radius": 0.03, "pose": 0.03, "moves": 0.02, "shifts": 1.0, "table": 0.3,
+    "gains": 0.3,
+}  # fmt: skip
+# Residuals are not independent, so they count as this many times fewer against those priors.
+DEPENDENCE = 30
+
+
+class _Inputs(NamedTuple):
+    """What the misfit depends on; or half its gradient along each of them."""
+
+    spectrum: Tensor
+    gains: Tensor  # squared, (frames, 1, 1)
+    backgrounds: Tensor  # (frames, 1, 1)
+    shading: Tensor
+    pupil: list[Tensor]  # the table and the factors, if pupils are free
+
+
+class Fit:
+    """The weighted misfit of some frames, as a function of the spectrum and the instrument.
+
+    Every unknown is a change from `estimate`. Frames are handled in blocks that fit the cache.
+    """
+
+    def __init__(self, estimate: Estimate, frames: np.ndarray, free: Collection[Part] = ()) -> None:
+        self.estimate, self.frames, self.free = estimate, frames, set(free)
+        self.device = estimate.spectrum.device
+        self.pupils = estimate.pupils(frames)
+        self.windows = self.pupils.windows()
+        self.tabled = "table" in self.free or estimate.optics.pupil is not None
+        mask, weights = estimate.mask[frames], estimate.weights[frames, None, None]
+        self.gains = self._tensor(estimate.gains[frames, None, None] * weights)
+        self.stray = self._tensor(np.sqrt(estimate.backgrounds[frames, None, None]) * weights)
+        self.shading = self._tensor(estimate.shading[frames] * weights)
+        self.shaded = estimate.shaded[frames]
+        self.shades = [self._tensor(waves) for waves in estimate.shades()]
+        self.pose = self._tensor(pose_moves(estimate.optics)[frames])
+        weighted = estimate.amplitudes[frames] * weights.astype(np.float32)
+        self.blocks = dense_detectors(weighted, mask, self.windows.size, self.device)
+        self.counts = self._tensor(np.array([np.count_nonzero(frame) for frame in mask]))
+        self.energy = float(np.vdot(weighted, weighted))
+        coverage = self.windows.coverage(self.counts * self.gains.flatten().square()).flatten()
+        self.seen = coverage.nonzero()[:, 0]
+        coverage = coverage[self.seen, None]
+        self.curvatures = {"spectrum": coverage + DAMPING * coverage.median(), **self._curvatures()}
+        count = len(frames)
+        shapes = {
+            "spectrum": (len(self.seen), 2), "gains": (count, 1, 1), "backgrounds": (count, 1, 1),
+            "shading": tuple(self.shading.shape), "terms": (TERMS,), "radius": (), "pose": (6,),
+            "moves": (count, 2), "shifts": (count, 2), "table": (*self.pupils.table.shape, 2),
+        }  # fmt: skip
+        self.unchanged = {name: coverage.new_zeros(shape) for name, shape in shapes.items()}
+        self.stiffness: dict[str, float] = {}
+        self.units = {name: value.rsqrt() for name, value in self.curvatures.items()}
+        # Of the last evaluation: each frame's Σ residual², and how much of it is slow.
+        self.residuals, self.slow = coverage.new_zeros(2, count)
+
+    def run(self, steps: int) -> Iterator[float]:
+        """Descend, yielding the relative misfit; at the end, write the result into the estimate."""
+        unknowns = {name: self.unchanged[name] for name in self.units}
+        with torch.no_grad():
+            self._slopes(self._inputs(self.unchanged))
+        variance = DEPENDENCE * float((self.residuals / self.counts).median())
+        self.stiffness = {
+            name: variance / EXPECTED[name] ** 2 for name in EXPECTED if name in unknowns
+        }
+        for name, stiffness in self.stiffness.items():
+            self.units[name] = (self.curvatures[name] + stiffness).rsqrt()
+        for _ in lbfgs(self.loss, unknowns, steps):
+            yield (float(self.residuals.sum()) / self.energy) ** 0.5
+        self._commit(self._changes(unknowns))
+
+    def loss(self, unknowns: Unknowns) -> Tensor:
+        """Σ residual², plus what the expected sizes of the changes add."""
+        changes = self._changes(unknowns)
+        inputs = self._inputs(changes)
+        with torch.no_grad():
+            slopes = self._slopes(inputs)
+        # Half the gradient is known by now, so a linear stand-in carries it through autograd.
+        pairs = zip([*inputs[:-1], *inputs.pupil], [*slopes[:-1], *slopes.pupil], strict=True)
+        linear = torch.stack([(value * slope.conj()).real.sum() for value, slope in pairs]).sum()
+        priors = sum(k * changes[name].square().sum() for name, k in self.stiffness.items())
+        return self.residuals.sum() + 2 * (linear - linear.detach()) + priors
+
+    def _changes(self, unknowns: Unknowns) -> Unknowns:
+        return self.unchanged | {name: value * self.units[name] for name, value in unknowns.items()}
+
+    def _inputs(self, changes: Unknowns) -> _Inputs:
+        start, pupil = self.estimate.spectrum, []
+        if self.free:
+            moves = self.pose @ changes["pose"] + changes["moves"]
+            pupil = [
+                self.pupils.table + torch.view_as_complex(changes["table"]),
+                *self.pupils.factors(
+                    moves, 1 + changes["radius"], changes["terms"], changes["shifts"]
+                ),
+            ]
+        change = torch.view_as_complex(changes["spectrum"])
+        return _Inputs(
+            start.flatten().index_add(0, self.seen, change).view_as(start),
+            (self.gains * changes["gains"].exp()).square(),
+            (self.stray + changes["backgrounds"]).square() + TINY_POWER,
+            self.shading + changes["shading"] * self._tensor(self.shaded)[:, None, None],
+            pupil,
+        )
+
+    def _slopes(self, inputs: _Inputs) -> _Inputs:
+        spectrum, gains, backgrounds, shading = map(torch.zeros_like, inputs[:-1])
+        slopes = _Inputs(
+            spectrum, gains, backgrounds, shading, [*map(torch.zeros_like, inputs.pupil)]
+        )
+        for block in self.blocks:
+            frames = block.frames
+            if not self.free:
+                field = block.forward(self.windows.cut(inputs.spectrum, frames))
+                self.windows.paste(
+                    spectrum, self._pulled_back(block, field, inputs, slopes), frames
+                )
+                continue
+            table, *factors = inputs.pupil
+            leaves = [
+                value.detach().requires_grad_() for value in (table, *(f[frames] for f in factors))
+            ]
+            with torch.enable_grad():  # type: ignore[no-untyped-call]
+                pupils = multiplied_out(Factors(*leaves[1:]))
+                pupils = pupils * leaves[0] if self.tabled else pupils
+            samples = self.pupils.open.cut(inputs.spectrum, frames)
+            back = self._pulled_back(block, block.forward(samples * pupils), inputs, slopes)
+            self.pupils.open.paste(spectrum, back * pupils.conj(), frames)
+            along = (back * samples.conj())[0]
+            shared, *own = torch.autograd.grad(pupils, leaves, along, materialize_grads=True)
+            slopes.pupil[0] += shared
+            for slope, part in zip(slopes.pupil[1:], own, strict=True):
+                slope[frames] = part
+        return slopes
+
+    def _pulled_back(
+        self, block: DenseDetector, field: Tensor, inputs: _Inputs, slopes: _Inputs
+    ) -> Tensor:
+        """Note one block's residuals and slopes, and return the slope along its windows."""
+        frames, (down, across) = block.frames, self.shades
+        coherent = power(field[0])
+        squared = torch.addcmul(inputs.backgrounds[frames], coherent, inputs.gains[frames])
+        inverse = squared.rsqrt()
+        error = squared.mul_(inverse).sub_(block.measured)
+        if self.shaded[frames].any():
+            error += down @ inputs.shading[frames] @ across.T
+        if block.kept is not None:
+            error *= block.kept
+        slopes.shading[frames] = down.T @ (error @ across)
+        self.slow[frames] = slopes.shading[frames].square().sum((1, 2))
+        self.residuals[frames] = error.square().sum((1, 2))
+        error *= inverse
+        slopes.backgrounds[frames] = error.sum((1, 2), keepdim=True) / 2
+        slopes.gains[frames] = coherent.mul_(error).sum((1, 2), keepdim=True) / 2
+        return block.adjoint(field.mul_(error.mul_(inputs.gains[frames])))
+
+    def _curvatures(self) -> Unknowns:
+        counts = self.counts[:, None, None]
+        samples = power(self.pupils.open.cut(self.estimate.spectrum, slice(None))[0])
+        samples *= counts * self.gains.square()
+        energies = (samples * power(self.windows.pupils)).sum((1, 2), keepdim=True)
+        stray = counts * self.stray.square() + TINY_POWER
+        curvatures = {
+            "gains": 2 * energies,
+            "backgrounds": 2 * counts * (stray / (stray + energies)).clamp(min=0.1),
+            "shading": counts.new_tensor(2.0),
+        }
+        if self.free:
+            found = pupil_curvatures(self.pupils, self.windows, samples, self.pose)
+            curvatures |= {name: found[name] for name in sorted(self.free)}
+        return {name: value.clamp(min=0) + TINY_POWER for name, value in curvatures.items()}
+
+    def _commit(self, changes: Unknowns) -> None:
+        estimate, frames, inputs = self.estimate, self.frames, self._inputs(changes)
+        weights = estimate.weights[frames]
+        estimate.spectrum = inputs.spectrum
+        estimate.gains[frames] = inputs.gains.flatten().sqrt().cpu().numpy() / weights
+        estimate.backgrounds[frames] = inputs.backgrounds.flatten().cpu().numpy() / weights**2
+        estimate.shading[frames] = inputs.shading.cpu().numpy() / weights[:, None, None]
+        estimate.optics = self._optics({name: changes[name].cpu().numpy() for name in changes})
+        if "table" in self.free:
+            table = _spanning(inputs.pupil[0].cpu().numpy(), estimate.padded)
+            estimate.optics = estimate.optics.replace(pupil=table)
+
+    def _optics(self, changes: dict[str, np.ndarray]) -> Instrument:
+        optics = self.estimate.optics
+        if self.free & {"pose", "moves", "radius"}:
+            centres = centres_in_radii(optics) + pose_moves(optics) @ changes["pose"]
+            centres[self.frames] += changes["moves"]
+            optics = moved(optics, centres, 1 + float(changes["radius"]))
+        if "terms" in self.free:
+            optics = with_terms_added(optics, changes["terms"])
+        if "shifts" in self.free and isinstance(optics, CameraArray):
+            shifts = np.zeros((len(optics), 2))
+            shifts[self.frames] = changes["shifts"]
+            stated = 0 if optics.shifts_px is None else optics.shifts_px
+            optics = optics.replace(shifts_px=shifts + stated)
+        return optics
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+
+def _spanning(table: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Extend or cut a centred table to a frame's whole spectrum."""
+    rows, columns = (
+        np.clip(np.arange(n) - n // 2 + k // 2, 0, k - 1)
+        for n, k in zip(shape, table.shape, strict=True)
+    )
+    return np.asarray(table[np.ix_(rows, columns)].astype(complex).round(4))

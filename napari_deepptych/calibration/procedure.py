@@ -1,0 +1,223 @@
+"""Calibration as a reconstruction runs it: from a stack to one fixed model for each channel."""
+
+from collections.abc import Generator, Iterator
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from ..acquisition import Acquisition
+from ..errors import InputError
+from ..optics.aberrations import stated_terms
+from ..optics.instruments import Instrument, LedArray
+from ..optics.orientation import centres_in_radii, placed_like
+from ..progress import Progress
+from .check import NOTABLE_MOVE, bad_pixels, doubtful_kind, empty_frames
+from .estimate import Estimate
+from .pupils import TERMS
+from .quality import signed_square, wraps_around
+from .residuals import EXACT, innermost, try_as_stated, unexplained
+from .stages import Stages, guarded_shape
+from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
+
+Answer = TypeVar("Answer")
+
+# Periodic frames, or a camera array's, that keep less than this share are taken as stated.
+SPARSE = 0.5
+# For periodic frames, calibration must at least halve what the stated model leaves unexplained.
+WORTHWHILE = 0.5
+# Calibrated models of real stacks leave up to 0.1 of the structure; wrong ones far more.
+MOST_UNEXPLAINED = 0.2
+# The bright field places pupils to about this many radii; smaller changes are left to the fit.
+SURVEY_PRECISION = 0.025
+
+
+class Calibration:
+    """Iterate to calibrate. The attributes hold what is known so far.
+
+    Parameters
+    ----------
+    amplitudes : (channels, frames, rows, columns) array
+        Those of `acquisition`, scaled to order 1.
+    effort : float or None
+        Scales the number of steps. With None nothing is searched or fitted, and only a geometry
+        that the frames' brightness contradicts is refused.
+
+    Attributes
+    ----------
+    acquisition : with bad pixels masked, and its geometry corrected if the data contradict it
+    estimates : one for each channel begun; at the end, none if the stated model will do
+    doubt : why the result should not be trusted, if so
+    """
+
+    def __init__(
+        self,
+        acquisition: Acquisition,
+        amplitudes: np.ndarray,
+        upsample: int,
+        device: torch.device,
+        *,
+        effort: float | None = 1.0,
+        free_pupil: bool = False,
+    ) -> None:
+        self.acquisition, self.amplitudes = acquisition, amplitudes
+        self.upsample, self.device, self.effort, self.free_pupil = (
+            upsample,
+            device,
+            effort,
+            free_pupil,
+        )
+        self.mask = acquisition.measured.reshape(amplitudes.shape)
+        self.middle = acquisition.channels // 2
+        self.estimates: list[Estimate] = []
+        self.notes: list[str] = []
+        self.doubt: str | None = None
+
+    def __iter__(self) -> Iterator[Progress]:
+        amplitudes, mask, stated = self._channel(self.middle)
+        periodic = wraps_around(amplitudes, mask)
+        if self.effort is None:
+            brightness = relative_brightness(signed_square(amplitudes), mask)
+            if cause := contradiction(brightness, centres_in_radii(stated)):
+                raise InputError(f"{cause} With standard effort, other orders are tried.")
+            if not periodic:
+                self.notes.append("Fast effort takes the instrument as stated, uncalibrated.")
+            return
+        if (periodic or not isinstance(self.acquisition.optics, LedArray)) and self._sparse(mask):
+            return
+        left = yield from self._left_as_stated(periodic)
+        if left < EXACT:
+            return
+        found = yield from _reported(survey(*self._channel(self.middle)))
+        if found.contradiction:
+            raise InputError(f"{found.contradiction} None of the usual orders fits either.")
+        described = self.acquisition
+        self._correct(found)
+        if self.acquisition is not described:
+            left = yield from self._left_as_stated(periodic)
+            if left < EXACT:
+                return
+        yield from self._refine(found)
+        self._conclude(left)
+
+    @property
+    def optics(self) -> Instrument:
+        """The instrument as calibrated on the middle channel, with every channel's wavelength."""
+        stated = self.acquisition.optics
+        if len(self.estimates) <= self.middle:
+            return stated
+        found = self.estimates[self.middle].optics
+        return (
+            found.replace(wavelength_nm=stated.wavelength_nm)
+            if isinstance(stated, LedArray)
+            else found
+        )
+
+    def _channel(self, index: int) -> tuple[np.ndarray, np.ndarray, Instrument]:
+        return self.amplitudes[index], self.mask[index], self.acquisition.optics.channel(index)
+
+    def _sparse(self, mask: np.ndarray) -> bool:
+        used = np.count_nonzero(mask.any((1, 2))) * mask[0].size
+        return self.acquisition.bayer is None and np.count_nonzero(mask) < SPARSE * used
+
+    def _left_as_stated(self, periodic: bool) -> Generator[Progress, None, float]:
+        if not periodic or self.free_pupil:
+            return np.inf
+        return (yield from _reported(try_as_stated(*self._channel(self.middle), self.device)))
+
+    def _correct(self, found: Survey) -> None:
+        """Adopt the geometry that fits, and mask what cannot be fitted."""
+        amplitudes, mask, _ = self._channel(self.middle)
+        stack, optics = self.acquisition, found.tuned or found.optics
+        if found.correction:
+            stack = stack.replace(optics=placed_like(stack.optics, found.optics))
+            self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
+        self.notes += [
+            finding.message for finding in doubtful_kind(stack, amplitudes, mask, optics)
+        ]
+        for finding in [
+            *bad_pixels(stack, amplitudes, mask),
+            *empty_frames(amplitudes, mask, optics),
+        ]:
+            stack = finding.apply(stack)
+            self.notes.append(f"{finding.message} They were left out.")
+        if stack is not self.acquisition:
+            self.acquisition, self.mask = stack, stack.measured.reshape(self.amplitudes.shape)
+            self.amplitudes = self.amplitudes * self.mask
+
+    def _refine(self, found: Survey) -> Iterator[Progress]:
+        count, shape = self.acquisition.channels, self.acquisition.frame_shape
+        starts = []
+        for index in range(count):
+            own = found
+            if index != self.middle:
+                own = yield from _reported(survey(*self._channel(index), rivals=False))
+            starts.append(_starting_point(own))
+        padded = guarded_shape(starts, shape)
+        for index, start in enumerate(starts):
+            amplitudes, mask, stated = self._channel(index)
+            upsample = max(self.upsample, stated.pupils(shape).upsample(shape))
+            self.estimates.append(
+                Estimate.blank(amplitudes, mask, start, padded, upsample, self.device)
+            )
+            for progress in Stages(self.estimates[-1], stated, self.effort or 1, self.free_pupil):
+                yield progress._replace(fraction=(index + progress.fraction) / count)
+
+    def _conclude(self, left_as_stated: float) -> None:
+        amplitudes, mask, stated = self._channel(self.middle)
+        estimate, frames = self.estimates[self.middle], innermost(stated, mask)
+        predicted = estimate.render(estimate.spectrum[0], frames)
+        left = unexplained(amplitudes[frames], predicted, mask[frames])
+        self.left = left
+        if left > WORTHWHILE * left_as_stated:
+            self.estimates, left = [], left_as_stated
+        else:
+            self.notes.append(_summary(estimate, stated))
+        if left > MOST_UNEXPLAINED:
+            self.doubt = (
+                f"Even calibrated, the model leaves {left:.0%} of the detail in the central frames "
+                "unexplained. Check the pixel size, the wavelength, the NA, the board's pitch and "
+                "distance, and that the specimen is thin and did not move."
+            )
+
+
+def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:
+    try:
+        while True:
+            next(steps)
+            yield Progress("Checking the geometry", 0.0, 1.0)
+    except StopIteration as end:
+        answer: Answer = end.value
+        return answer
+
+
+def _starting_point(found: Survey) -> Instrument:
+    """The bright field's aberration, and its positions where they clearly differ."""
+    if found.tuned is None:
+        return found.optics
+    tuned, stated = found.tuned.pupils((1, 1)), found.optics.pupils((1, 1))
+    moves = ((tuned.centres - stated.centres) / stated.radii)[
+        stated.distances <= max(1, stated.distances.min())
+    ]
+    change = max(np.hypot(*moves.T).mean(), *np.abs(tuned.radii / stated.radii - 1))
+    return found.tuned if change > SURVEY_PRECISION else placed_like(found.tuned, found.optics)
+
+
+def _summary(estimate: Estimate, stated: Instrument) -> str:
+    found = estimate.optics
+    terms = stated_terms(found, TERMS)
+    parts = [f"aberration {np.linalg.norm(terms):.2f} rad RMS"]
+    if isinstance(found, LedArray):
+        parts = [
+            f"defocus {found.defocus_um:+.0f} µm",
+            f"other aberration {np.linalg.norm(terms[1:]):.2f} rad RMS",
+        ]
+        parts += [f"NA {found.na:.3f}"]
+    before, after = stated.pupils((1, 1)), found.pupils((1, 1))
+    move = np.hypot(*((after.centres - before.centres) / before.radii).T).mean()
+    parts.append(
+        f"pupils moved by {move:.1%} of their radius" if move > 1e-9 else "positions as stated"
+    )
+    low, high = np.percentile(estimate.gains[estimate.mask.any((1, 2))] ** 2, [5, 95])
+    parts.append(f"brightness of frames {low:.2f} to {high:.2f}")
+    return f"Calibrated: {', '.join(parts)}."

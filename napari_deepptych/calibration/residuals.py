@@ -1,0 +1,71 @@
+"""Telling a wrong model from noise, and asking whether the instrument as stated will do."""
+
+from collections.abc import Generator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..forward.descent import Unknowns, lbfgs
+from ..forward.model import Model
+from ..forward.sweeps import flat_spectrum, sweep
+from ..forward.windows import Windows
+from ..optics.instruments import Instrument
+from .quality import frame_means
+
+# The innermost frames are judged: they carry the signal, and overlap enough to expose a mistake.
+JUDGED_FRAMES = 21
+# A model that leaves less than this share of the frames' structure unexplained is right.
+EXACT = 1e-3
+# The stated model gets this many rounds of so many steps to come that close.
+ROUNDS, STEPS, SWEEPS = 4, 20, 3
+
+
+def innermost(optics: Instrument, mask: np.ndarray) -> np.ndarray:
+    """The measured frames nearest to the centre."""
+    order = np.argsort(optics.pupils(mask[0].shape).distances, kind="stable")
+    return np.asarray(order[mask.any((1, 2))[order]][:JUDGED_FRAMES])
+
+
+def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray) -> float:
+    """The share of the frames' structure that is left in the residual.
+
+    Structure is what neighbouring pixels have in common, so noise adds nothing to either.
+    """
+
+    def structure(stack: np.ndarray) -> float:
+        stack = stack * mask
+        stack = (stack - frame_means(stack, mask)[:, None, None].astype(np.float32)) * mask
+        return float(
+            np.vdot(stack[:, 1:], stack[:, :-1]) + np.vdot(stack[..., 1:], stack[..., :-1])
+        )
+
+    return structure(amplitudes - predicted) / max(structure(amplitudes), 1e-9 * mask.sum())
+
+
+def try_as_stated(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, device: torch.device
+) -> Generator[None, None, float]:
+    """Fit the innermost frames with the stated, periodic model, and return what is unexplained."""
+    frames, shape = innermost(optics, mask), mask[0].shape
+    pupils = optics.pupils(shape)
+    upsample = pupils._replace(centres=pupils.centres[frames]).upsample(shape)
+    amplitudes, mask = amplitudes[frames], mask[frames]
+    model = Model(
+        Windows.of_optics(optics, shape, upsample, device).of_frames(frames), amplitudes, mask
+    )
+    start = flat_spectrum(model)
+    for _ in range(SWEEPS):
+        yield from sweep(model, start)
+    reach = (model.coverage + model.counts.mean()).rsqrt()
+    unknowns = {"change": torch.view_as_real(torch.zeros_like(start))}
+
+    def spectrum(values: Unknowns) -> Tensor:
+        return start + reach * torch.view_as_complex(values["change"])
+
+    for remaining in range(ROUNDS, -1, -1):
+        left = unexplained(amplitudes, model.render(spectrum(unknowns)[0]), mask)
+        if left < EXACT or not remaining:
+            break
+        yield from lbfgs(lambda values: model.misfit(spectrum(values)), unknowns, STEPS)
+    return left
