@@ -80,7 +80,8 @@ class Objective:
         if self.poster:
             return (POSTER_TV_WEIGHT if weight is None else weight) * variation.square()
         if weight is None:
-            taper = noise / math.hypot(noise, TV_TAPER)
+            # A calibrated model is never exact, and its errors do not fade with the noise.
+            taper = 1.0 if problem.start is not None else noise / math.hypot(noise, TV_TAPER)
             weight = self.tv_share * TV_STRENGTH * problem.density * noise * taper
         return weight * variation
 
