@@ -17,7 +17,7 @@ from ..io.contents import Stack
 from ..io.instruments import SUFFIX, save_optics
 from ..optics.instruments import Instrument
 from ..optics.masks import broadcastable
-from .controls import Rows, Text, ask_to_open, ask_to_save, column, fold, row
+from .controls import Fold, Rows, Text, ask_to_open, ask_to_save, column, row
 from .dock import Dock
 from .forms import Form
 from .instrument_form import FILES, InstrumentForm
@@ -82,7 +82,7 @@ class AcquisitionForm:
         self.layer: Any = None
         self.instrument = InstrumentForm()
         self.recording = Form(Recording, only=("kind", "specimen"))
-        self.camera = Form(Recording, only=("dark", "exposure", "bayer"))
+        self.camera = Form(Recording, only=("dark", "exposure", "bayer"), blank="none")
         self.images = {
             name: dock.layer_choice(accepts, optional=True, label=label, tooltip=tooltip)
             for name, accepts, label, tooltip in (
@@ -118,11 +118,12 @@ class AcquisitionForm:
             Rows([self.mask, self.labels]),
             self.thinning,
         )
-        self.corrections = fold("Camera corrections", self.camera, Rows(list(self.images.values())))
+        self.corrections = Fold("Camera corrections", self.camera, Rows(list(self.images.values())))
         self.mask.changed.connect(self._show_mask_controls)
-        for part in (self.instrument, self.thinning):
-            part.changed.connect(self._redraw)
-        for part in (self.instrument, self.recording, self.camera, *self.images.values()):
+        self.thinning.changed.connect(self._redraw)
+        self.instrument.changed.connect(self._redraw)
+        self.instrument.changed.connect(self._count_edit)
+        for part in (self.recording, self.camera, *self.images.values()):
             part.changed.connect(self._count_edit)
         self._show_mask_controls()
 
@@ -236,7 +237,7 @@ class AcquisitionForm:
     def _kept_frames(self, optics: Call, shape: tuple[int, ...]) -> np.ndarray:
         kept = np.ones(shape[0], bool)
         stack = description_of(self.layer)
-        if stack is not None and np.shape(stack.mask) in (shape[:1], shape):
+        if stack and stack.mask is not None and stack.mask.shape in (shape[:1], shape):
             kept &= broadcastable(stack.mask, shape).any((1, 2))
         if self.mask.value in ("random cameras", "listed frames"):
             kept &= self._mask(optics, shape)["mask"]()

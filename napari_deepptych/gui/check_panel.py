@@ -89,11 +89,9 @@ class CheckPanel:
     def _fix(self, before: Acquisition, finding: "Finding") -> None:
         with self._dock.explaining():
             after = finding.apply(before)
-            bad = None
-            if after.mask is not before.mask and not np.array_equal(after.mask, before.mask):
-                bad = _per_frame(before.measured & ~after.measured)
+            bad = _per_frame(before.measured & ~after.measured)
             optics = None if after.optics is before.optics else after.optics
-            self._form.adopt(optics, after.kind, bad)
+            self._form.adopt(optics, after.kind, bad if bad.any() else None)
             self.run()
 
 

@@ -2,28 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from threading import Event
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, Table
+from magicgui.widgets import CheckBox
 from napari.layers import Image
+from qtpy.QtWidgets import QTableWidget, QTableWidgetItem
 
 from ..errors import InputError
 from ..io.contents import Stack
-from ..settings import METHOD_TITLES, PRIOR_METHODS, Method, Settings
+from ..settings import METHOD_TITLES, PRIOR_METHODS, Settings
 from .comparison import Entry, Simulation, comparing, simulated
 from .controls import Rows, column, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm, Form
-from .jobs import Steps, Update, single_step
+from .jobs import Update, single_step
 from .layers import add_layers, image_layers, pixels_of, stack_layer
 from .memory import recall, remember
 
-COLUMNS = ("PSNR (dB)", "SSIM", "time (s)")
+# Each score's heading and decimals.
+COLUMNS = {"psnr_db": ("PSNR (dB)", 2), "ssim": ("SSIM", 3), "seconds": ("time (s)", 1)}
 PER_ROW = 4
-# From one picture to the next, in sides: the gap holds the caption.
-PITCH = 1.05, 1.2
+# The room above and beside each picture, over its width.
+CAPTION_SHARE, GAP_SHARE = 0.3, 0.05
 
 
 class CompareWidget(Dock):
@@ -47,9 +48,12 @@ class CompareWidget(Dock):
             )
             for method, title in METHOD_TITLES.items()
         }
-        self.table = Table(tooltip="Each method's scores against the image, and its time.")
-        self.table.read_only = True
-        self.table.min_height = 200
+        self.table = QTableWidget(0, len(COLUMNS))
+        self.table.setHorizontalHeaderLabels([heading for heading, _ in COLUMNS.values()])
+        self.table.setToolTip("Each method's scores against the image, and its time.")
+        self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        self.table.resizeColumnsToContents()
+        self.table.setMinimumHeight(230)
         self.table.hide()
         self.simulate_button = self.action(
             "Simulate", "Add the simulated stack as a layer, ready for Reconstruct.", self.simulate
@@ -77,8 +81,17 @@ class CompareWidget(Dock):
         methods = [method for method, box in self.methods.items() if box.value and box.enabled]
         if not methods:
             raise InputError("Tick at least one method.")
-        job = partial(_job, self._simulator(), methods, Settings(**self.settings.read()))
-        self.worker.start(job, partial(self._show, self.image.value))
+        job = partial(comparing, self._simulator(), methods, Settings(**self.settings.read()))
+        self._gallery = Gallery(self.viewer, self.image.value)
+        self.table.setRowCount(0)
+        self.worker.start(job, lambda _: None)
+
+    def advance(self, update: Update) -> None:
+        super().advance(update)
+        if isinstance(update, Entry):
+            self._gallery.add(update)
+            if update.scores:
+                self._list(update)
 
     def _simulator(self) -> Callable[[], Stack]:
         layer, simulation = self.image.value, Simulation(**self.simulation.read())
@@ -96,46 +109,51 @@ class CompareWidget(Dock):
         for method in PRIOR_METHODS:
             self.methods[method].enabled = self.settings["prior"].value is not None
 
-    def _show(self, source: Any, outcome: tuple[np.ndarray, list[Entry]]) -> None:
-        """Lay the truth and the results out in rows below everything else, with captions."""
-        truth, entries = outcome
-        titles = [METHOD_TITLES[entry.method] for entry in entries]
-        pictures = [("truth", truth, {})] + [
-            (title, entry.result.amplitude, {"psnr_db": entry.psnr_db, "ssim": entry.ssim})
-            for title, entry in zip(titles, entries, strict=True)
-        ]
-        (_, left), (bottom, right) = self.viewer.layers.extent.world[:, -2:]
-        scale = (right - left) / truth.shape[-1]
-        step = scale * np.array(truth.shape[-2:]) * PITCH[::-1]
-        first = np.array([bottom + step[0] / 4, left])
-        corners = [first + step * divmod(index, PER_ROW) for index in range(len(pictures))]
-        shared = {"scale": (scale, scale), "units": tuple(map(str, source.units[-2:]))}
-        for (title, picture, scores), corner in zip(pictures, corners, strict=True):
-            options = {"name": f"{source.name} {title}", "metadata": {"scores": scores}}
-            options |= {"translate": corner, "contrast_limits": (0, 1), **shared}
-            add_layers(self.viewer, image_layers(picture, options, "gray"))
-        captions = ["truth"] + [
-            f"{t}  {e.psnr_db:.1f} dB" for t, e in zip(titles, entries, strict=True)
-        ]
-        self.viewer.add_points(
-            corners,
-            name=f"{source.name} scores",
-            size=0,
-            units=shared["units"],
-            text={"string": captions, "anchor": "upper_left", "size": 9, "color": "white"},
-        )
-        self.viewer.reset_view()
-        cells = [
-            [f"{e.psnr_db:.2f}", f"{e.ssim:.3f}", f"{e.result.report.seconds:.1f}"] for e in entries
-        ]
-        self.table.value = {"data": cells, "index": titles, "columns": COLUMNS}
-        self.table.native.resizeColumnsToContents()
+    def _list(self, entry: Entry) -> None:
+        index = self.table.rowCount()
+        self.table.insertRow(index)
+        self.table.setVerticalHeaderItem(index, QTableWidgetItem(entry.stage))
+        for place, (key, (_, digits)) in enumerate(COLUMNS.items()):
+            self.table.setItem(index, place, QTableWidgetItem(f"{entry.scores[key]:.{digits}f}"))
         self.table.show()
 
 
-def _job(
-    simulate: Callable[[], Stack], methods: list[Method], settings: Settings, stop: Event
-) -> Steps[tuple[np.ndarray | None, list[Entry]]]:
-    yield Update("Simulating", 0)
-    stack = simulate()
-    return stack.truth, (yield from comparing(stack, methods, settings, stop))
+class Gallery:
+    """Captioned pictures in rows below everything else, each as wide as their source."""
+
+    def __init__(self, viewer: Any, source: Any) -> None:
+        self._viewer, self._name = viewer, source.name
+        self._units = tuple(map(str, source.units[-2:]))
+        self._width = float(np.ptp(source.extent.world[:, -1])) or 1.0
+        (_, left), (bottom, _) = viewer.layers.extent.world[:, -2:]
+        self._first = np.array([bottom + CAPTION_SHARE * self._width, left])
+        self._captions: dict[str, np.ndarray] = {}
+        self._caption_layer: Any = None
+
+    def add(self, entry: Entry) -> None:
+        """Show one more picture."""
+        rows, columns = entry.picture.shape[-2:]
+        step = self._width * np.array([rows / columns + CAPTION_SHARE, 1 + GAP_SHARE])
+        corner = self._first + step * divmod(len(self._captions), PER_ROW)
+        options = {
+            "name": f"{self._name} {entry.stage}",
+            "metadata": {"scores": entry.scores},
+            "scale": (self._width / columns,) * 2,
+            "translate": corner,
+            "units": self._units,
+            "contrast_limits": (0, 1),
+        }
+        add_layers(self._viewer, image_layers(entry.picture, options, "gray"))
+        score = f"\n{entry.scores['psnr_db']:.1f} dB" if entry.scores else ""
+        self._captions[entry.stage + score] = corner
+        if self._caption_layer is None:
+            self._caption_layer = self._viewer.add_points(
+                ndim=2, name=f"{self._name} scores", size=0, units=self._units
+            )
+        self._caption_layer.data = np.array(list(self._captions.values()))
+        self._caption_layer.text = {
+            "string": list(self._captions),
+            "anchor": "upper_left",
+            "size": 8,
+        }
+        self._viewer.reset_view()

@@ -1,7 +1,7 @@
 """Simulating a stack from an image and scoring methods on it. No Qt."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from threading import Event
 
 import numpy as np
@@ -14,9 +14,8 @@ from ..declaration import Declaration
 from ..errors import InputError
 from ..io.arrangement import split_colours
 from ..io.contents import Stack
-from ..result import Reconstruction
 from ..settings import METHOD_TITLES, PRIOR_METHODS, Method, Settings
-from .jobs import Steps, Update, reconstructing
+from .jobs import Steps, Update, paced
 
 # The poster's pupil is 15 samples of a 56-sample spectrum.
 APERTURE_SHARE = 15 / 56
@@ -54,14 +53,12 @@ class Simulation(Declaration):
     seed: int = Field(default=0, ge=0, description="Chooses the kept samples and the noise.")
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One method's result and scores."""
+@dataclass(frozen=True, kw_only=True)
+class Entry(Update):
+    """An update that brings a finished picture, titled by its stage. The truth has no scores."""
 
-    method: Method
-    result: Reconstruction
-    psnr_db: float
-    ssim: float
+    picture: np.ndarray
+    scores: dict[str, float]
 
 
 def simulated(image: np.ndarray, name: str, simulation: Simulation, prior: str | None) -> Stack:
@@ -101,21 +98,20 @@ def simulated(image: np.ndarray, name: str, simulation: Simulation, prior: str |
 
 
 def comparing(
-    stack: Stack, methods: Sequence[Method], settings: Settings, stop: Event
-) -> Steps[list[Entry]]:
+    simulate: Callable[[], Stack], methods: Sequence[Method], settings: Settings, stop: Event
+) -> Steps[None]:
     """Run each method in turn. Stopping drops the one under way, whose score would mislead."""
-    acquisition, entries = stack.acquisition(), []
+    yield Update("Simulating", 0)
+    stack = simulate()
+    acquisition = stack.acquisition()
+    yield Entry("truth", 0, picture=np.asarray(stack.truth), scores={})
     for index, method in enumerate(methods):
-        prior = settings.prior if method in PRIOR_METHODS else None
-        chosen = settings.replace(method=method, prior=prior, upsample=1)
-        steps = reconstructing(lambda: acquisition, chosen, stop)
-        try:
-            while True:
-                yield Update(METHOD_TITLES[method], (index + next(steps).fraction) / len(methods))
-        except StopIteration as end:
-            result: Reconstruction = end.value
+        title, prior = METHOD_TITLES[method], settings.prior if method in PRIOR_METHODS else None
+        run = dp.Run(acquisition, settings.replace(method=method, prior=prior, upsample=1))
+        for update in paced(run, "misfit", None, stop):
+            yield Update(title, (index + update.fraction) / len(methods))
         if stop.is_set():
-            break
-        scores = dp.score(result, stack.truth)
-        entries.append(Entry(method, replace(result, render=None), *scores))
-    return entries
+            return
+        result = run.result()
+        scores = dp.score(result, stack.truth)._asdict() | {"seconds": result.report.seconds}
+        yield Entry(title, (index + 1) / len(methods), picture=result.amplitude, scores=scores)

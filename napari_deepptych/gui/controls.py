@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import ComboBox, Container, PushButton
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import (
     QBoxLayout,
     QFileDialog,
     QHBoxLayout,
     QLabel,
+    QPushButton,
     QSizePolicy,
     QVBoxLayout,
     QWidget,
 )
-from superqt import QCollapsible
 
-LABEL_WIDTH = 112
+LABEL_WIDTH = 124
 SPACING = 3
 
 
@@ -32,6 +32,17 @@ class Rows(Container):
             label.setFixedWidth(LABEL_WIDTH)
         for widget in widgets:  # a long layer or file name must not widen the dock
             widget.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            widget.native.installEventFilter(WheelGuard(widget.native))
+
+
+class WheelGuard(QObject):
+    """Scrolling past a choice scrolls the form, and does not change the choice unnoticed."""
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event is None or event.type() != QEvent.Type.Wheel:
+            return False
+        event.ignore()
+        return True
 
 
 class Text(QLabel):
@@ -44,6 +55,30 @@ class Text(QLabel):
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.setWordWrap(True)
         self.setMinimumWidth(1)
+
+
+class Fold(QWidget):
+    """Widgets that are hidden until their title is clicked."""
+
+    def __init__(self, title: str, *parts: Any) -> None:
+        super().__init__()
+        self.toggle, content = QPushButton(), column(*parts)
+        self.toggle.setCheckable(True)
+        self.toggle.setToolTip("Show or hide these settings.")
+        self.toggle.setStyleSheet("text-align: left; background: transparent; padding: 2px;")
+        self.toggle.toggled.connect(content.setVisible)
+        self.toggle.toggled.connect(self._write_title)
+        content.hide()
+        _fill(self, QVBoxLayout(), [self.toggle, content])
+        self.set_title(title)
+
+    def set_title(self, title: str) -> None:
+        """Change the words beside the arrow."""
+        self.title = title
+        self._write_title()
+
+    def _write_title(self) -> None:
+        self.toggle.setText(f"{'▾' if self.toggle.isChecked() else '▸'} {self.title}")
 
 
 class LayerChoice(ComboBox):
@@ -77,33 +112,21 @@ def button(text: str, tooltip: str, action: Callable[[], Any]) -> PushButton:
 
 def column(*parts: Any) -> QWidget:
     """Stack Qt and magicgui widgets from the top down."""
-    return _holder(QVBoxLayout(), parts)
+    return _fill(QWidget(), QVBoxLayout(), parts)
 
 
 def row(*parts: Any) -> QWidget:
     """Put Qt and magicgui widgets side by side."""
-    return _holder(QHBoxLayout(), parts)
+    return _fill(QWidget(), QHBoxLayout(), parts)
 
 
-def _holder(layout: QBoxLayout, parts: Sequence[Any]) -> QWidget:
-    holder = QWidget()
+def _fill(holder: QWidget, layout: QBoxLayout, parts: Sequence[Any]) -> QWidget:
     holder.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(SPACING)
     for part in parts:
         layout.addWidget(getattr(part, "native", part))
     return holder
-
-
-def fold(title: str, *parts: Any) -> QCollapsible:
-    """Hide widgets behind a title until it is clicked."""
-    folded = QCollapsible(title)
-    folded.setDuration(0)
-    folded.layout().setContentsMargins(0, 0, 0, 0)
-    folded.content().layout().setContentsMargins(0, 0, 0, 0)
-    folded.toggleButton().setToolTip("Show or hide these settings.")
-    folded.addWidget(column(*parts))
-    return folded
 
 
 def ask_to_open(parent: QWidget, pattern: str) -> Path | None:

@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
 from ..errors import InputError
 from .controls import SPACING, LayerChoice, button, column
 from .jobs import Update
+from .layers import refill
 from .worker import Worker
 
 WIDTH = 350
@@ -43,6 +44,7 @@ class Dock(QWidget):
         self.message = QPlainTextEdit()
         self.message.setReadOnly(True)
         self.message.setFixedHeight(MESSAGE_HEIGHT)
+        self.message.hide()
         self._starters: list[PushButton] = []
         self._layer_choices: list[LayerChoice] = []
         self._preview: Image | None = None
@@ -97,6 +99,7 @@ class Dock(QWidget):
     def say(self, text: str, *, alarm: bool = False) -> None:
         """Replace the message."""
         self.message.setPlainText(text)
+        self.message.setVisible(bool(text))
         self.message.setStyleSheet(f"QPlainTextEdit {{{ALARM}}}" if alarm else "")
 
     def alarm(self, text: str) -> None:
@@ -120,8 +123,15 @@ class Dock(QWidget):
             self._preview = Image(data, **options | {"metadata": {PREVIEW: True}})
             self.viewer.add_layer(self._preview)
         else:
-            self._preview.data = data
-            self._preview.contrast_limits = options["contrast_limits"]
+            refill(self._preview, data, options["contrast_limits"])
+
+    def keep_preview(self) -> Image | None:
+        """Let the preview's layer outlive the job. Removing a layer stalls napari's window."""
+        preview, self._preview = self._preview, None
+        if preview is None or preview not in self.viewer.layers:
+            return None
+        preview.metadata = {}
+        return preview
 
     def _set_busy(self, busy: bool) -> None:
         for starter in self._starters:
@@ -138,7 +148,7 @@ class Dock(QWidget):
         if preview is not None and preview in self.viewer.layers:
             self.viewer.layers.remove(preview)
 
-    def sizeHint(self) -> QSize:  # noqa: N802
+    def sizeHint(self) -> QSize:
         return QSize(WIDTH, 700)
 
     def event(self, event: QEvent) -> bool:  # type: ignore[override]

@@ -11,11 +11,11 @@ from pydantic.fields import FieldInfo
 
 from ..declaration import Declaration
 from ..settings import METHOD_TITLES, SHIPPED_PRIORS
-from .controls import Rows, ask_to_open, column, fold
+from .controls import Fold, Rows, ask_to_open, column
 
 AUTO, BROWSE = "auto", "from a file…"
 UNITS = {"um": "µm", "deg": "°", "px": "px", "nm": "nm", "mm": "mm", "m": "m", "rad": "rad"}
-TITLES: dict[Any, str] = {None: AUTO} | {key: title for key, title in METHOD_TITLES.items()}
+LABELS = {"na": "NA", "tv_weight": "TV weight", "camera_pixel_um": "sensor pixel (µm)"}
 # Text fields with well-known values. Any other text is kept as a further choice.
 OFFERS: dict[str, tuple[str, ...]] = {
     "prior": (*SHIPPED_PRIORS, BROWSE),
@@ -52,6 +52,7 @@ class Form(Rows):
     """A control for each field of a declaration, with its help as the tooltip.
 
     Numbers are typed as text and parsed by the declaration, so none is ever rounded.
+    `blank` is the word shown for a field that is left at None.
     """
 
     def __init__(
@@ -59,10 +60,11 @@ class Form(Rows):
         declaration: type[Declaration],
         *,
         only: Sequence[str] | None = None,
+        blank: str = AUTO,
     ) -> None:
         names = declaration.model_fields if only is None else only
         self.fields = {name: declaration.model_fields[name] for name in names}
-        super().__init__([_control(name, field) for name, field in self.fields.items()])
+        super().__init__([_control(name, field, blank) for name, field in self.fields.items()])
         self.fill({})
 
     def read(self) -> dict[str, Any]:
@@ -97,13 +99,19 @@ class FoldedForm:
     changed = Signal()
 
     def __init__(
-        self, declaration: type[Declaration], basic: Sequence[str], title: str = "Expert settings"
+        self,
+        declaration: type[Declaration],
+        basic: Sequence[str],
+        title: str = "Expert settings",
+        blank: str = AUTO,
     ) -> None:
         self.declaration, self._title = declaration, title
         names = [name for name, field in declaration.model_fields.items() if can_be_typed(field)]
-        self.basic = Form(declaration, only=[name for name in basic if name in names])
-        self.expert = Form(declaration, only=[name for name in names if name not in basic])
-        self.fold = fold(title, self.expert)
+        self.basic = Form(declaration, only=[name for name in basic if name in names], blank=blank)
+        self.expert = Form(
+            declaration, only=[name for name in names if name not in basic], blank=blank
+        )
+        self.fold = Fold(title, self.expert)
         self.native = column(self.basic, *[self.fold] * bool(self.expert.fields))
         self._defaults = self.expert.read()
         self.basic.changed.connect(self._announce)
@@ -125,7 +133,7 @@ class FoldedForm:
 
     def _announce(self) -> None:
         count = sum(self._defaults.get(name) != v for name, v in self.expert.read().items())
-        self.fold.setText(f"{self._title} ({count} changed)" if count else self._title)
+        self.fold.set_title(f"{self._title} ({count} changed)" if count else self._title)
         self.changed.emit()
 
 
@@ -134,10 +142,10 @@ def can_be_typed(field: FieldInfo) -> bool:
     return np.ndarray not in _leaves(field.annotation)
 
 
-def _control(name: str, field: FieldInfo) -> Any:
+def _control(name: str, field: FieldInfo, blank: str) -> Any:
     *words, last = name.split("_")
     label = " ".join([*words, f"({UNITS[last]})" if words and last in UNITS else last])
-    options: dict[str, Any] = {"name": name, "label": field.title or label}
+    options: dict[str, Any] = {"name": name, "label": field.title or LABELS.get(name, label)}
     options["tooltip"] = field.description
     leaves = list(_leaves(field.annotation))
     if name in OFFERS:
@@ -147,10 +155,11 @@ def _control(name: str, field: FieldInfo) -> Any:
     if not {int, float, str} & set(leaves):
         values = [None] * (type(None) in leaves) + [True, False] * (bool in leaves)
         values += [leaf for leaf in leaves if not isinstance(leaf, type)]
-        return ComboBox(choices=[(TITLES.get(v, str(v)), v) for v in values], **options)
+        titles: dict[Any, str] = {None: blank, True: "yes", False: "no", **METHOD_TITLES}
+        return ComboBox(choices=[(titles.get(v, str(v)), v) for v in values], **options)
     control = LineEdit(**options)
     if field.default is None:
-        control.native.setPlaceholderText("none" if str in leaves else AUTO)
+        control.native.setPlaceholderText("none" if str in leaves else blank)
     return control
 
 

@@ -50,6 +50,7 @@ WAYS = {
 BASIC = (
     *("grid", "aperture_px", "overlap", "diameter_mm", "baseline_mm", "distance_m", "counts"),
     *("radii_mm", "pitch_mm", "order", "distance_mm", "wavelength_nm", "na", "pixel_um"),
+    *("camera_pixel_um", "magnification"),
 )
 FILES = f"Instruments and tables (*{SUFFIX} *.csv *.tsv *.txt)"
 
@@ -130,7 +131,9 @@ class InstrumentForm:
 
     def _page(self, title: str) -> FoldedForm:
         if title not in self._pages:
-            page = self._pages[title] = FoldedForm(WAYS[title].declaration, BASIC, "More optics")
+            page = self._pages[title] = FoldedForm(
+                WAYS[title].declaration, BASIC, "More optics", "none"
+            )
             if WAYS[title].table == "centres_px":
                 page["grid"].hide()
                 page["overlap"].hide()

@@ -94,9 +94,9 @@ def reconstructing(
         field = run.preview()
         layers = field_layers(field, placement, field.shape[-1] / acquisition.frame_shape[1])
         data, options, kind = layers[-1 if layers[-1][1]["visible"] else 0]
-        return data, options | {"name": f"{placement.name} preview"}, kind
+        return data, options | {"name": f"{placement.name} preview", "colormap": "gray"}, kind
 
-    yield from _paced(run, "misfit", preview, stop)
+    yield from paced(run, "misfit", preview, stop)
     return run.result()
 
 
@@ -110,30 +110,31 @@ def training(images: Any, settings: TrainingSettings, path: Path, stop: Event) -
         sheet = np.stack([montage(channel, fill=0) for channel in samples.swapaxes(0, 1)])
         return image_layers(sheet, {"name": "prior samples", "contrast_limits": (0, 1)}, "gray")[0]
 
-    yield from _paced(run, "validation_db", preview, stop)
+    yield from paced(run, "validation_db", preview, stop)
     yield Update("Scoring", 1)
     prior = run.result()
     prior.save(path)
     return f"Saved as {path}. {prior.summary}"
 
 
-def _paced(
-    steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData], stop: Event
+def paced(
+    steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData] | None, stop: Event
 ) -> Iterator[Update]:
     """Thin out a solver's progress to what a window can show."""
     next_update, next_preview = 0.0, time.monotonic() + PREVIEW_INTERVAL / 2
     values: list[float] = []
+    latest = None
     for step in steps:
         value = getattr(step, quantity)
-        if value is not None and values[-1:] != [value]:
-            values.append(value)
+        if value is not None and value != latest:
+            values.append(latest := value)
         now = time.monotonic()
         if now >= next_update or stop.is_set():
             picture = None
-            if now >= next_preview and not stop.is_set():
+            if preview and now >= next_preview and not stop.is_set():
                 picture = preview()
                 next_preview = now + max(PREVIEW_INTERVAL, (time.monotonic() - now) / PREVIEW_SHARE)
-            yield Update(step.stage, step.fraction, tuple(values), picture)
+            yield Update(getattr(step, "stage", "Learning"), step.fraction, tuple(values), picture)
             values, next_update = [], now + UPDATE_INTERVAL
         if stop.is_set():
             return

@@ -237,6 +237,13 @@ def add_layers(viewer: Any, layers: list[LayerData]) -> list[Any]:
     return [viewer.add_image(data, **options) for data, options, _ in layers]
 
 
+def refill(layer: Any, data: np.ndarray, contrast_limits: tuple[float, float]) -> None:
+    """Show other data in a layer."""
+    layer.data = data
+    layer.contrast_limits = contrast_limits
+    layer.contrast_limits_range = contrast_limits
+
+
 def add_result(viewer: Any, result: Reconstruction, name: str | None = None) -> list[Any]:
     """Add ``<name> amplitude`` and ``<name> phase``, by default named after the input layer."""
     return add_layers(viewer, result_layers(result, name))

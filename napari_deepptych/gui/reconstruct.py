@@ -14,7 +14,7 @@ from .controls import Rows, button, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm
 from .jobs import Update, reconstructing
-from .layers import RESULT, STACK, add_result, description_of
+from .layers import RESULT, STACK, add_layers, description_of, refill, result_layers
 from .memory import recall, remember
 from .plots import Curve
 from .result_panel import ResultPanel
@@ -79,9 +79,10 @@ class ReconstructWidget(Dock):
         """Start reconstructing what the form describes."""
         acquire, settings = self.acquisition.call(), Settings(**self.settings.read())
         remember("lasting", self._lasting())
-        if not self._is_sample():
+        if not self._is_sample():  # expert settings suit one stack only, and could spoil the next
             remember(
-                self._key(), self.acquisition.worth_remembering() | {"settings": settings.changed()}
+                self._key(),
+                self.acquisition.worth_remembering() | {"settings": self.settings.basic.read()},
             )
         self.curve.clear()
         job = partial(reconstructing, acquire, settings)
@@ -104,9 +105,17 @@ class ReconstructWidget(Dock):
         self.curve.extend(update.values)
 
     def _show_result(self, code: str, result: Reconstruction) -> None:
-        layers = add_result(self.viewer, result)
+        described, preview = result_layers(result), self.keep_preview()
+        layers = []
+        if preview is not None:  # it becomes the amplitude
+            data, options, _ = described.pop(0)
+            refill(preview, data, options["contrast_limits"])
+            preview.metadata, preview.name = options["metadata"], options["name"]
+            layers = [preview]
+        layers += add_layers(self.viewer, described)
         for layer in layers:
             layer.metadata["python"] = code
+        self.viewer.layers.selection.active = layers[-1 if layers[-1].visible else 0]
         self.result.layer.reset_choices()
         self.result.layer.value = layers[0]
         self.say(str(result.report), alarm=not result.report.trusted)

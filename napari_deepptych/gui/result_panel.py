@@ -50,6 +50,7 @@ class ResultPanel:
             label="refocus (µm)",
             tooltip="Move the result along the light's path, in µm. Needs an LED instrument.",
         )
+        self.distance.root_native_widget.setToolTip(self.distance.tooltip)  # for its number too
         self.pupil = Picture(150, "The recovered pupil's phase, from −π to π radians.")
         self.positions = PupilPlot(
             150, "The recovered positions. Red lines lead from the stated ones."

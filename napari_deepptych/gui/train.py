@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 from napari.layers import Image
 
@@ -32,10 +33,13 @@ class TrainWidget(Dock):
             tooltip="A stack of images to learn from, or one large image to cut patches from.",
         )
         self.folder = FileEdit(
-            mode="d", nullable=True, label="or folder", tooltip="A folder of images to learn from."
+            mode=FileDialogMode.EXISTING_DIRECTORY,
+            nullable=True,
+            label="or folder",
+            tooltip="A folder of images to learn from.",
         )
         self.destination = FileEdit(
-            mode="w",
+            mode=FileDialogMode.OPTIONAL_FILE,
             filter="*.safetensors",
             nullable=True,
             label="save as",
@@ -58,13 +62,16 @@ class TrainWidget(Dock):
             raise InputError("Choose a layer or a folder of images to learn from.")
         if self.destination.value is None:
             raise InputError("Say where to save the prior, under save as.")
-        path = self.destination.value
-        path = path.with_name(path.name.removesuffix(".safetensors") + ".safetensors")
-        path = require_writable(path, overwrite=False)
+        name = str(self.destination.value).removesuffix(".safetensors")
+        path = require_writable(f"{name}.safetensors", overwrite=False)
         remember("training", {name: self.settings[name].value for name in BASIC})
         self.curve.clear()
         images = self.folder.value if layer is None else pixels_of(layer)
-        self.worker.start(partial(training, images, settings, path), self.say)
+        self.worker.start(partial(training, images, settings, path), self._finish)
+
+    def _finish(self, summary: str) -> None:
+        self.keep_preview()
+        self.say(summary)
 
     def advance(self, update: Update) -> None:
         super().advance(update)

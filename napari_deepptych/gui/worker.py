@@ -20,12 +20,10 @@ class Worker(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._stop = Event()
-        self._then: Callable[[Any], None] | None = None
+        self._then: Callable[[Any], object] | None = None
         self.busy = False
-        stop = self._stop
-        self.destroyed.connect(lambda: stop.set())
 
-    def start(self, job: Job[Any], then: Callable[[Any], None]) -> None:
+    def start(self, job: Job[Any], then: Callable[[Any], object]) -> None:
         """Run `job`, and hand what it returns to `then`."""
         self._stop.clear()
         self._then, self.busy = then, True
