@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import typer
 from datasets import SIZES, training_images
+from general_images import general_images
 
 import napari_deepptych as dp
 
@@ -13,7 +14,9 @@ CELLS = (
     "Peripheral blood cell images by A. Acevedo, A. Merino, S. Alférez, Á. Molina, L. Boldú and "
     "J. Rodellar (2020), CC BY 4.0; resized."
 )
+GENERAL = f"{CELLS} Public-domain and CC0 photographs from scikit-image. Drawn shapes."
 RECIPES = {
+    "general": ("general", {"minutes": 25, "credit": GENERAL, "kind": "general"}),
     "digits": ("digits", {"minutes": 10, "credit": MNIST}),
     "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),
     "blood-cells": ("cells", {"minutes": 20, "credit": CELLS}),
@@ -22,11 +25,11 @@ RECIPES = {
 
 
 def main(name: str, images: Path, output: Path, checkpoint: str | None = None) -> None:
-    """Train NAME (digits, digits-gan, blood-cells or faces) from the folder IMAGES, on one thread."""
+    """Train NAME (a key of RECIPES) from the folder IMAGES, on one thread."""
     torch.set_num_threads(1)
     dataset, settings = RECIPES[name]
-    source = training_images(dataset, images)
-    dp.train_prior(source, size=SIZES[dataset], checkpoint=checkpoint, **settings).save(output)
+    source = general_images(images) if name == "general" else training_images(dataset, images)
+    dp.train_prior(source, size=SIZES.get(dataset), checkpoint=checkpoint, **settings).save(output)
 
 
 if __name__ == "__main__":

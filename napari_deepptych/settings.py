@@ -39,7 +39,8 @@ class Settings(Computation):
         default=None, description="By default deep-ptych+ with a prior, and fp-tv without one."
     )
     prior: str | None = Field(
-        default=None, description="For the Deep Ptych methods: digits, blood-cells or a prior's file."
+        default=None,
+        description="For the Deep Ptych methods: digits, blood-cells or a prior's file.",
     )
     effort: Literal["fast", "standard", "thorough"] = Field(
         default="standard", description="Trades time for accuracy. fast skips every search."
@@ -63,7 +64,9 @@ class Settings(Computation):
         description="What a fully bright specimen gives, in the frames' units. Bounds the amplitude.",
     )
     noise: float | None = Field(
-        default=None, ge=0, description="Standard deviation of the noise on amplitudes, in their units."
+        default=None,
+        ge=0,
+        description="Standard deviation of the noise on amplitudes, in their units.",
     )
     objective: Literal["weighted", "poster"] = Field(
         default="weighted",
@@ -110,8 +113,9 @@ class Settings(Computation):
 class TrainingSettings(Computation):
     """How to train a prior."""
 
-    kind: Literal["vae", "gan"] = Field(
-        default="vae", description="A VAE trains faster and represents unseen images better."
+    kind: Literal["vae", "gan", "general"] = Field(
+        default="vae",
+        description="vae or gan: one class of image at one size. general: fields of any size.",
     )
     minutes: float = Field(default=10, gt=0, description="Time spent learning, in minutes.")
     size: int | None = Field(

@@ -69,8 +69,8 @@ def simulated(image: np.ndarray, name: str, simulation: Simulation, prior: str |
     own = truth.shape[-2], truth.shape[-1]
     if simulation.size:
         shape = (simulation.size,) * 2
-    elif prior:
-        shape = dp.load_prior(prior).shape[1:]
+    elif prior and (made_for := dp.load_prior(prior).shape):
+        shape = made_for[1:]
     else:
         shape = own if max(own) <= LARGEST_SIDE else (min(*own, LARGEST_SIDE),) * 2
     zoom = min(side / wanted for side, wanted in zip(own, shape, strict=True))

@@ -17,8 +17,7 @@ def solve(problem: Problem) -> Iterator[Step]:
     """Alternate phases and sparse least squares on a single channel."""
     (model,) = problem.models
     spectrum = problem.first_spectrum()
-    for _ in problem.sweeps(spectrum):
-        yield Step("First estimate", 0.0, problem.energy, lambda: field_of(spectrum))
+    yield from problem.sweeps(spectrum)
     basis = make_basis(problem.settings.basis or "dct", model.shape, model.device)
     sparsity = problem.settings.sparsity
     terms = basis.analyse(field_of(spectrum))

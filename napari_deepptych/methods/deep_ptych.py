@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..forward.descent import Unknowns
+from ..priors.prior import ClassPrior
 from .generative import Generative
 from .objective import Objective, squared_norm
 from .problem import Problem, Step
@@ -13,12 +14,12 @@ from .problem import Problem, Step
 # Steps in all for a digit's 96 latent values; they grow with the root of that number.
 STEPS, REFERENCE_LATENTS = 75, 96
 # Each stage's softness in units of the residual: soft stages slip past wrong phases.
-SOFTNESS = (1.0, 1.0, 0.0)
+SOFTNESS = (2.0, 1.0, 0.5)
 # A phase has more false minima than an amplitude, so it gets more starts and steps.
 PHASE_STARTS, PHASE_STEPS = 4, 3
-# The prior fits while the misfit beyond the noise is within this factor of what its own
-# unseen images would leave.
-MISMATCH_FACTOR = 12.0
+# Either of these multiples of what the prior's own unseen images need, or a mix of the two, marks
+# a specimen as foreign: of the latent's power, and of the misfit beyond the noise.
+FOREIGN_LATENT, FOREIGN_MISFIT = 2.2, 16.0
 
 
 def solve(problem: Problem) -> Iterator[Step]:
@@ -28,7 +29,7 @@ def solve(problem: Problem) -> Iterator[Step]:
 
 def standard_steps(problem: Problem) -> int:
     """The steps that standard effort gives the latent."""
-    assert problem.prior is not None
+    assert isinstance(problem.prior, ClassPrior)
     steps = STEPS * (problem.prior.starts.shape[1] / REFERENCE_LATENTS) ** 0.5
     return round(steps * (1 if problem.specimen == "amplitude" else PHASE_STEPS))
 
@@ -68,17 +69,21 @@ def fit_latent(image: Generative, steps: int, share: float) -> Generator[Step, N
         ):
             fraction = share * (stage / len(schedule) + (step + 1) / steps)
             yield Step("Fitting the latent", fraction, float(objective.misfits.min()), leader)
-    problem.prior_fits = mismatch(image, unknowns) < MISMATCH_FACTOR
+    problem.prior_fits = _strain(image, unknowns, objective.poster) < 1
     return unknowns
 
 
-def mismatch(image: Generative, unknowns: Unknowns) -> float:
-    """The misfit beyond the noise, over what the prior's usual deviation would leave."""
+def _strain(image: Generative, unknowns: Unknowns, unregularised: bool) -> float:
+    """How far the generator had to stretch, and fell short; above 1, the specimen is foreign."""
     problem, planes = image.problem, image.planes(unknowns["latent"])
     fields = image.fields(planes, unknowns)
     random = torch.Generator().manual_seed(0)
     white = torch.randn(planes.shape, generator=random).to(planes.device)
-    usual = image.fields(planes + image.prior.deviation.coloured(white), unknowns) - fields
+    usual = image.fields(planes + image.prior.deviation.filter(1)(white), unknowns) - fields
     # A deviation moves the modulus with half its power, and the phase with the rest.
     expected = 0.5 * float(problem.moments(usual)[0].sum())
-    return problem.unexplained(fields) / max(expected, 1e-6 * problem.energy)
+    strain = problem.unexplained(fields) / max(expected, 1e-6 * problem.energy) / FOREIGN_MISFIT
+    if not unregularised:  # a latent that nothing holds back drifts on any specimen
+        power = unknowns["latent"].square().mean() / image.prior.deviation.latent_power
+        strain += float(power) / FOREIGN_LATENT
+    return strain

@@ -1,51 +1,65 @@
 """Deep Ptych+: minimise L(x) + λ‖x − G(z)‖² over x and z, with or without total variation.
 
-By default the norm is that of the prior's learned deviation, x = G(z) + spread·(kernel ∗ w)
-with penalty ‖w‖², and λ follows from the noise. The poster's plain norm is a setting.
+By default the norm is that of the prior's learned deviation, ‖kernel⁻¹ ∗ (x − G(z)) / spread‖²,
+and λ follows from the noise. The poster's plain norm is a setting.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from ..forward.descent import Unknowns
-from . import fp_tv
-from .deep_ptych import MISMATCH_FACTOR, fit_latent, mismatch, standard_steps
+from ..priors.prior import GeneralPrior
+from . import fp_tv, general
+from .deep_ptych import fit_latent, standard_steps
 from .generative import GAIN_UNIT, Generative
 from .objective import Objective, squared_norm
 from .problem import Problem, Step
 
-POSTER_PRIOR_WEIGHT = 0.01
-# Each stage's share of the steps, whether z moves too, its softness, and the trend of its noise.
-# With z held a step costs half as much, and what z would add the deviation can too.
+
+class Stage(NamedTuple):
+    """A stretch of the descent under fixed weights."""
+
+    share: float  # of the steps
+    joint: bool  # whether z moves too: with z held, a step costs half as much
+    softness: float
+    trend: float
+
+
 STAGES = (
-    (0.1, True, 1.0, 0.5),
-    (0.25, False, 1.0, 0.3),
-    (0.3, False, 0.0, 0.5),
-    (0.35, False, 0.0, 0.7),
+    Stage(0.05, True, 2.0, 0.5),
+    Stage(0.2, False, 4.0, 0.3),
+    Stage(0.25, False, 2.0, 0.3),
+    Stage(0.25, False, 1.0, 0.5),
+    Stage(0.25, False, 0.0, 1.0),
 )
-LATENT_SHARE, STEPS_PER_LATENT_STEP = 0.2, 3.6
+LATENT_SHARE, STEPS_PER_LATENT_STEP = 0.2, 3.4
+# The descent moves in units of these powers of spread and kernel. 1 suits the prior's term and
+# 0 the misfit; in between both converge.
+SPREAD_POWER, KERNEL_POWER = 0.5, 0.2
+POSTER_PRIOR_WEIGHT = 0.01
 # The deviation's own penalty already does most of what total variation would.
 TV_SHARE = 0.2
-# Past this mismatch, in units of the one that ends trust in Deep Ptych, the prior is dropped.
-FALLBACK = 2.0
 
 
 def solve(problem: Problem) -> Iterator[Step]:
     """Fit the latent, then free the image; fall back to FP + (TV) if the prior does not suit."""
-    image = Generative(problem)
     settings = problem.settings
     objective = Objective(problem, TV_SHARE if settings.method == "deep-ptych+tv" else 0.0)
+    if isinstance(problem.prior, GeneralPrior):
+        yield from general.solve(problem, objective)
+        return
+    image = Generative(problem)
     steps = problem.budget(round(STEPS_PER_LATENT_STEP * standard_steps(problem)))
     latent_steps = max(1, round(LATENT_SHARE * steps))
     unknowns = yield from fit_latent(image, latent_steps, LATENT_SHARE)
-    excess = mismatch(image, unknowns)
-    problem.prior_fits = excess < FALLBACK * MISMATCH_FACTOR
     if objective.poster:
         rest = _plain(image, objective, unknowns, steps - latent_steps)
     elif problem.prior_fits:
-        rest = _weighted(image, objective, unknowns, steps - latent_steps, excess)
+        rest = _weighted(image, objective, unknowns, steps - latent_steps)
     else:
         problem.notes.append("The prior does not suit this specimen, so FP + (TV) was used.")
         problem.prior_fits = None
@@ -55,44 +69,50 @@ def solve(problem: Problem) -> Iterator[Step]:
 
 
 def _weighted(
-    image: Generative, objective: Objective, unknowns: Unknowns, steps: int, excess: float
+    image: Generative, objective: Objective, held: Unknowns, steps: int
 ) -> Iterator[Step]:
     problem, deviation = image.problem, image.prior.deviation
-    base = image.planes(unknowns["latent"])
-    # A specimen that the generator misses by more than usual may deviate further, and anywhere.
-    spread = (deviation.spread(base[0]).square() + 0.3 * max(0.0, excess - 2)).sqrt()
-    held: Unknowns = {}
-    unknowns["white"] = torch.zeros_like(base)
+    whiten, smooth = deviation.filter(-1), deviation.filter(KERNEL_POWER)
+    centre = image.planes(held["latent"])
+    usual = deviation.spread(centre[0])
+    offset, spread = torch.zeros_like(centre), usual  # x − G(z), and how large it may be
 
-    def fields(values: Unknowns) -> Tensor:
-        centre = base if held else image.planes(values["latent"])
-        planes = torch.addcmul(centre, spread, deviation.coloured(values["white"]))
-        return image.fields(planes, held or values)
+    def parts(values: Unknowns) -> tuple[Tensor, Tensor]:
+        generated = image.planes(values["latent"]) if "latent" in values else centre
+        return generated, torch.addcmul(offset, stride, smooth(values["move"]))
 
     def loss(values: Unknowns) -> Tensor:
-        estimate = fields(values)
-        total = objective(estimate) + 0.5 * squared_norm(values["white"])
+        generated, moved = parts(values)
+        estimate = image.fields(generated + moved, held)
+        total = objective(estimate) + 0.5 * squared_norm(whiten(moved / spread))
         if problem.specimen == "amplitude" or problem.white:
             total = total + objective.trespass(estimate)
-        return total if held else total + 0.5 * squared_norm(values["latent"])
+        return total + 0.5 * squared_norm(values["latent"]) if "latent" in values else total
+
+    def field() -> Tensor:
+        return image.fields(torch.add(*parts(unknowns)), held)[0]
 
     done = 0.0
     for share, joint, objective.softness, trend in STAGES:
-        if not joint and not held:
-            base, held = image.planes(unknowns["latent"]), unknowns
-            unknowns = {"white": held.pop("white")}
-        # At the evidence's maximum, ‖w‖² counts the values that the data have fixed (MacKay 1992).
-        fitted = float(squared_norm(unknowns["white"]))
-        objective.learn_noise(float(problem.moments(fields(unknowns))[2].sum()), fitted, trend)
+        # At the evidence's maximum, the penalty counts the values that the data have fixed.
+        fitted = float(squared_norm(whiten(offset / spread)))
+        misfit = problem.moments(image.fields(centre + offset, held))[2].sum()
+        objective.learn_noise(float(misfit), fitted, trend)
         if problem.settings.prior_weight:
-            gain = float((GAIN_UNIT * (held or unknowns)["gain"]).exp())
+            gain = float((GAIN_UNIT * held["gain"]).exp())
             objective.variance = problem.settings.prior_weight * (gain * deviation.rms) ** 2
+        # Where the data have pulled the image away, it may go further. That makes the deviation
+        # heavy-tailed, so that features unlike any training image survive.
+        seen = avg_pool2d(offset[0].square().mean(1, keepdim=True), 3, 1, 1) / deviation.rms**2
+        spread = (usual.square() + seen).sqrt()
+        stride = spread**SPREAD_POWER * deviation.rms ** (1 - KERNEL_POWER)
+        unknowns = {"move": torch.zeros_like(centre)} | (
+            {"latent": held["latent"]} if joint else {}
+        )
         for step, _ in enumerate(objective.minimise(loss, unknowns, max(1, round(share * steps)))):
-            misfit = float(objective.misfits)
-            yield Step(
-                "Refining the image", done + step / steps, misfit, lambda: fields(unknowns)[0]
-            )  # noqa: B023
-        done += share
+            yield Step("Refining the image", done + step / steps, float(objective.misfits), field)
+        centre, offset = parts(unknowns)
+        unknowns, done = {"move": torch.zeros_like(centre)}, done + share
 
 
 def _plain(

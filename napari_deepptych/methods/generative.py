@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..forward.descent import Unknowns
-from ..priors.prior import LUMINANCE
+from ..priors.prior import ClassPrior
 from .problem import Problem
 
 # One unit of an unknown changes the gain by this share, and the phase range by this many
@@ -16,6 +16,7 @@ GAIN_UNIT, RANGE_UNIT = 0.02, 0.05
 # Tried at the start; the fit goes on from the best.
 PHASE_RANGES_RAD = (0.5, -0.5, 1.5, -1.5, 3.0, -3.0)
 PEDESTALS = (0.0, 0.5, 3.0)
+LUMINANCE = (0.2125, 0.7154, 0.0721)  # Rec. 709, as in scikit-image's rgb2gray
 
 
 class Generative:
@@ -27,7 +28,7 @@ class Generative:
     """
 
     def __init__(self, problem: Problem) -> None:
-        assert problem.prior is not None
+        assert isinstance(problem.prior, ClassPrior)
         self.problem, self.prior = problem, problem.prior
         self.is_complex = self.prior.shape[0] == 2
         self.parts = 2 if problem.specimen == "complex" and not self.is_complex else 1

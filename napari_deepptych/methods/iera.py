@@ -16,7 +16,7 @@ from torch import Tensor
 from ..forward.model import Model, field_of, spectrum_of
 from .problem import Problem, Step
 
-AMPLE_STEPS, SCARCE_STEPS, AMPLE_REDUNDANCY = 40, 200, 4.0
+AMPLE_STEPS, SCARCE_STEPS = 40, 200
 TAU = 0.05  # as a share of the typical Σ|P|²
 MOMENTUM = 0.9
 POWER_ITERATIONS = 6
@@ -30,11 +30,10 @@ def solve(problem: Problem) -> Iterator[Step]:
     def field() -> Tensor:
         return field_of(spectrum)
 
-    for _ in problem.sweeps(spectrum):
-        yield Step("First estimate", 0.0, problem.energy, field)
+    yield from problem.sweeps(spectrum)
     stride = 1 / (problem.coverage + TAU * problem.density * spectrum.numel())
     stride /= max(1.0, 1.2 * _largest_gain(model, stride, problem.settings.seed))
-    steps = problem.budget(AMPLE_STEPS if problem.redundancy > AMPLE_REDUNDANCY else SCARCE_STEPS)
+    steps = problem.budget(AMPLE_STEPS if problem.ample else SCARCE_STEPS)
     previous = spectrum
     for step in range(steps):
         ahead = spectrum + min(MOMENTUM, step / (step + 3)) * (spectrum - previous)

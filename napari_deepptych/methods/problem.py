@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from ..acquisition import Specimen
-from ..forward.model import TINY_POWER, Model, power, spectrum_of
+from ..forward.model import TINY_POWER, Model, field_of, power, spectrum_of
 from ..forward.sweeps import flat_spectrum, sweep
 from ..priors.prior import Prior
 from ..settings import Settings
 
 EFFORT = {"fast": 0.4, "standard": 1.0, "thorough": 4.0}
 SWEEPS = 2
+AMPLE_REDUNDANCY = 3.0
 # Picking the dimmest frames picks those whose noise came out low, by up to this factor.
 NOISE_MARGIN = 1.1
 
@@ -71,6 +72,11 @@ class Problem:
         unknowns = int(self.coverage.count_nonzero()) * (2 if self.specimen == "complex" else 1)
         return self.samples / max(1, unknowns)
 
+    @property
+    def ample(self) -> bool:
+        """Whether there are samples to spare, so that few steps are needed."""
+        return self.redundancy > AMPLE_REDUNDANCY
+
     def budget(self, standard: int) -> int:
         """The steps to take in all, where standard effort takes `standard`."""
         return self.settings.steps or round(standard * EFFORT[self.settings.effort])
@@ -119,9 +125,10 @@ class Problem:
             return spectrum_of(self.start)
         return torch.cat([flat_spectrum(model) for model in self.models])
 
-    def sweeps(self, spectrum: Tensor) -> Iterator[None]:
+    def sweeps(self, spectrum: Tensor) -> Iterator[Step]:
         """Improve a blank `spectrum` in place, where whole frames were measured."""
         if self.start is None:
             for model, channel in zip(self.models, spectrum.split(1), strict=True):
                 for _ in range(SWEEPS):
-                    yield from sweep(model, channel)
+                    for _ in sweep(model, channel):
+                        yield Step("First estimate", 0.0, self.energy, lambda: field_of(spectrum))

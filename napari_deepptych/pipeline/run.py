@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..forward.model import field_of, spectrum_of
 from ..methods.problem import Problem
 from ..methods.table import SOLVERS
-from ..priors.prior import Prior
+from ..priors.prior import ClassPrior, Prior
 from ..priors.storage import load_prior
 from ..progress import Progress
 from ..result import Reconstruction, Report
@@ -44,6 +44,8 @@ class Run:
         self._prior = None
         if settings.prior and method in PRIOR_METHODS:
             self._prior = (prior or load_prior(settings.prior)).to(device)
+        if method == "deep-ptych" and not isinstance(self._prior, ClassPrior):
+            raise InputError("A general prior has no latent to search. Use it with deep-ptych+.")
         upsample = choose_upsample(acquisition, settings.upsample, self._prior)
         self.acquisition = acquisition
         self.settings = settings.replace(method=method, upsample=upsample)
@@ -73,7 +75,7 @@ class Run:
         """All channels together under a colour prior; otherwise one at a time."""
         prepared, settings = self._prepared, self.settings
         count = len(prepared.models)
-        width = count if self._prior and self._prior.shape[0] == 3 else 1
+        width = count if isinstance(self._prior, ClassPrior) and self._prior.shape[0] == 3 else 1
         white = settings.white_level
         if white and self.acquisition.kind == "intensity":
             white = math.sqrt(white)

@@ -2,11 +2,10 @@
 
 import math
 
-import psutil
-
 from ..acquisition import Acquisition
 from ..errors import InputError
-from ..priors.prior import Prior
+from ..io.guards import free_bytes
+from ..priors.prior import ClassPrior, Prior
 
 MAX_FIELD_SIDE = 16_384
 # Working memory per field pixel (the optimiser's history) and per frame pixel.
@@ -16,14 +15,14 @@ FIELD_BYTES, FRAME_BYTES = 240, 24
 def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior | None) -> int:
     """Return the object pixels per frame pixel, refusing what cannot work."""
     rows, columns = shape = acquisition.frame_shape
-    if prior is None:
+    if not isinstance(prior, ClassPrior):
         upsample = stated or acquisition.optics.pupils(shape).upsample(shape)
     else:
         upsample = stated or max(1, prior.shape[1] // rows)
         _check_prior(acquisition, prior, (rows * upsample, columns * upsample))
     pixels = acquisition.channels * rows * columns * upsample**2
     needed = FIELD_BYTES * pixels + FRAME_BYTES * acquisition.frames.size
-    available = psutil.virtual_memory().available
+    available = free_bytes()
     share = min(available / needed, (MAX_FIELD_SIDE / (max(shape) * upsample)) ** 2)
     if share < 1:
         side = int(math.sqrt(share) * min(shape))
@@ -35,7 +34,7 @@ def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior |
     return upsample
 
 
-def _check_prior(acquisition: Acquisition, prior: Prior, shape: tuple[int, int]) -> None:
+def _check_prior(acquisition: Acquisition, prior: ClassPrior, shape: tuple[int, int]) -> None:
     channels, rows, columns = prior.shape
     if (rows, columns) != shape:
         raise InputError(

@@ -5,6 +5,8 @@ holds the residuals' spectrum and their correlation between colours, and `spread
 in an image the generator tends to miss detail.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
@@ -15,16 +17,20 @@ from .networks import initialised
 # images never showed is improbable, not impossible.
 SPECTRUM_FLOOR = 1e-5
 SPREAD_FLOOR = 1e-3
+UNMEASURED_LATENT_POWER = 2.0
 
 
 class Deviation(nn.Module):
     """The learned spectrum and spatial spread of ``x − G(z)``."""
 
     kernel: Tensor  # (channels, channels, rows, columns // 2 + 1): root of the residuals' spectrum
+    latent_power: Tensor  # the mean z² that 19 in 20 unseen images stay under
 
     def __init__(self, channels: int, rows: int, columns: int) -> None:
         super().__init__()
+        self.shape = channels, rows, columns
         self.register_buffer("kernel", torch.empty(channels, channels, rows, columns // 2 + 1))
+        self.register_buffer("latent_power", torch.empty(()))
         self.network = nn.Sequential(
             nn.Conv2d(channels, 8, 5, padding=2, padding_mode="replicate"),
             nn.SiLU(),
@@ -38,15 +44,24 @@ class Deviation(nn.Module):
         """The typical size of the deviation, for images in [0, 1]."""
         return float(self.kernel.square().sum(1).mean().sqrt())
 
-    def coloured(self, white: Tensor) -> Tensor:
-        """kernel ∗ white, for (..., channels, rows, columns)."""
-        spectra = torch.fft.rfft2(white)
+    def filter(self, exponent: float) -> Callable[[Tensor], Tensor]:
+        """Convolution with a power of the kernel, for (..., channels, rows, columns)."""
         if len(self.kernel) == 1:
-            spectra = spectra * self.kernel[0]
+            kernel = self.kernel[0] ** exponent
         else:
-            spectra = (spectra.unsqueeze(-4) * self.kernel).sum(-3)
-        deviation: Tensor = torch.fft.irfft2(spectra, s=white.shape[-2:])
-        return deviation
+            values, vectors = torch.linalg.eigh(self.kernel.permute(2, 3, 0, 1).cpu())
+            kernel = ((vectors * values[..., None, :] ** exponent) @ vectors.mT).permute(2, 3, 0, 1)
+        kernel = kernel.to(self.kernel.device, torch.cfloat, memory_format=torch.contiguous_format)
+
+        def convolve(images: Tensor) -> Tensor:
+            spectra = torch.fft.rfft2(images)
+            mixed = (
+                spectra * kernel if kernel.ndim == 3 else (spectra.unsqueeze(-4) * kernel).sum(-3)
+            )
+            filtered: Tensor = torch.fft.irfft2(mixed, s=images.shape[-2:])
+            return filtered
+
+        return convolve
 
     def spread(self, images: Tensor) -> Tensor:
         """(batch, 1, rows, columns): the deviation's local size, relative to its RMS."""
@@ -73,6 +88,7 @@ def fit_deviation(
         nn.utils.clip_grad_norm_(deviation.parameters(), 1.0)
         optimiser.step()
     deviation.kernel = _spectral_root(residuals.cpu()).to(images.device)
+    deviation.latent_power = images.new_tensor(UNMEASURED_LATENT_POWER)
     return deviation.requires_grad_(False)
 
 

@@ -1,10 +1,15 @@
-"""What a VAE and a GAN do with one batch of images."""
+"""What each kind of prior does with one batch of images."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from .autoencoder import Autoencoder
 from .networks import Architecture, Generator, analyser
+from .projection import nearest, project, psnr_db
+from .specimens import random_fields
 
 # Residuals are correlated over about this many pixels, so each counts that much less against
 # the latent's KL term. Higher gives tidier samples, lower a closer fit.
@@ -12,29 +17,53 @@ RESIDUAL_REDUNDANCY = 4.0
 # The critic's gradient penalty is paid on every n-th step only, n times over.
 PENALTY_INTERVAL = 8
 PENALTY_WEIGHT = 0.5
+# The noise, on fields of modulus 1, that a general prior learns to remove, and is scored at.
+NOISE_RANGE, TRIAL_NOISE = (0.005, 0.3), 0.05
+# Removing all but this share of the noise's power earns no more: blank patches must not dominate.
+EASY_PATCH = 0.03
 
 
 class Learner(nn.Module):
-    """A generator together with the network that teaches it."""
+    """The networks being trained, and how they learn."""
 
-    generator: Generator
     rate: float
     momenta: tuple[float, float]
+    batch = 32
+
+    def start_from(self, images: Tensor) -> None:
+        """Adapt fresh weights to a first batch."""
 
     def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
         """Accumulate the gradients of one batch."""
         raise NotImplementedError
 
-    def encode(self, images: Tensor) -> Tensor | None:
-        """Return latents that render the images, if there is an encoder to ask."""
-        return None
+    def score(self, unseen: Tensor, probes: Tensor) -> float:
+        """PSNR in dB on images held out of training."""
+        raise NotImplementedError
+
+    def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
+        """Pictures in [0, 1] of what has been learnt."""
+        raise NotImplementedError
+
+
+class LatentLearner(Learner):
+    """A generator of whole images, together with the network that teaches it."""
+
+    generator: Generator
+
+    def start_from(self, images: Tensor) -> None:
+        self.generator.levels[-1].get_parameter("bias").data = images.mean((0, 2, 3)).logit(1e-2)
+
+    def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
+        images: Tensor = self.generator(probes)
+        return images
 
     def _noise(self, images: Tensor, random: torch.Generator) -> Tensor:
         size = self.generator.architecture.latent_size
         return torch.randn(len(images), size, generator=random).to(images.device)
 
 
-class Vae(Learner):
+class Vae(LatentLearner):
     """A variational autoencoder whose decoder variance is its own mean squared error."""
 
     rate, momenta = 1.5e-3, (0.9, 0.99)
@@ -52,7 +81,11 @@ class Vae(Learner):
         (misfit + RESIDUAL_REDUNDANCY * divergence / images.numel()).backward()
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
 
+    def score(self, unseen: Tensor, probes: Tensor) -> float:
+        return psnr_db(self.generator(self.encode(unseen)), unseen)
+
     def encode(self, images: Tensor) -> Tensor:
+        """Return the latents that render these images."""
         return self._posterior(images)[0]
 
     def _posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,7 +94,7 @@ class Vae(Learner):
         return mean, (0.25 * spread - 2.5).clamp(max=1)
 
 
-class Gan(Learner):
+class Gan(LatentLearner):
     """A relativistic GAN with a gradient penalty on real images, updated simultaneously."""
 
     rate, momenta = 6e-4, (0.0, 0.99)
@@ -83,5 +116,49 @@ class Gan(Learner):
         critic_loss.backward(inputs=list(self.critic.parameters()), retain_graph=True)
         softplus(lead).mean().backward(inputs=list(self.generator.parameters()))
 
+    def score(self, unseen: Tensor, probes: Tensor) -> float:
+        starts = nearest(self.generator, unseen, probes)
+        return psnr_db(self.generator(project(self.generator, unseen, starts, 20)), unseen)
 
-LEARNERS: dict[str, type[Vae] | type[Gan]] = {"vae": Vae, "gan": Gan}
+
+class General(Learner):
+    """A denoising autoencoder of complex fields, which are made up from real images if need be."""
+
+    rate, momenta, batch = 1e-3, (0.9, 0.99), 16
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.autoencoder = Autoencoder(architecture.width)
+
+    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+        fields = random_fields(images, random)
+        noise = NOISE_RANGE[0] * (NOISE_RANGE[1] / NOISE_RANGE[0]) ** torch.rand(
+            len(fields), 1, 1, 1, generator=random
+        ).to(fields.device)
+        error = (self._denoised(fields, noise, random) - fields) / noise
+        (error.square().mean((1, 2, 3)) + EASY_PATCH).log().mean().backward()
+        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+
+    def score(self, unseen: Tensor, probes: Tensor) -> float:
+        return psnr_db(*self._trial(unseen))
+
+    def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
+        return (self._trial(unseen)[0].norm(dim=1, keepdim=True) / 1.5).clamp(max=1)
+
+    def _trial(self, unseen: Tensor) -> tuple[Tensor, Tensor]:
+        random = torch.Generator().manual_seed(0)
+        fields = random_fields(unseen, random)
+        noise = fields.new_full((len(fields), 1, 1, 1), TRIAL_NOISE)
+        return self._denoised(fields, noise, random), fields
+
+    def _denoised(self, fields: Tensor, noise: Tensor, random: torch.Generator) -> Tensor:
+        white = torch.randn(fields.shape, generator=random).to(fields.device)
+        denoised: Tensor = self.autoencoder(fields + noise * white, noise)
+        return denoised
+
+
+LEARNERS: dict[str, Callable[[Architecture], Learner]] = {
+    "vae": Vae,
+    "gan": Gan,
+    "general": General,
+}

@@ -1,4 +1,4 @@
-"""A trained generator, with what a reconstruction needs to know about it."""
+"""Priors: trained networks, with what a reconstruction needs to know about them."""
 
 import copy
 from dataclasses import dataclass, field, replace
@@ -8,51 +8,75 @@ import torch
 from torch import Tensor, nn
 
 from ..atomic import PathLike
+from .autoencoder import Autoencoder
 from .deviation import Deviation
 
-# Rec. 709 luminance, as scikit-image's rgb2gray has it.
-LUMINANCE = (0.2125, 0.7154, 0.0721)
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Prior:
-    """A generator of one class of images.
+    """What is known about specimens before any frame is seen.
 
     Attributes
     ----------
-    generator : torch.nn.Module
-        Standard normal latents (batch, n) to images (batch, *shape) in [0, 1].
-    shape : (channels, rows, columns)
-        1 channel is grey, 3 are colour, and 2 are a complex field's real and imaginary parts.
-    starts : (count, n) tensor
-        Typical latents, from which a search begins.
-    deviation : Deviation
-        How images that the generator has not seen differ from its closest ones.
     summary : str
-        How well it represents such images, in words.
+        How well it represents images that it was not trained on, in words.
+    provenance : dict
+        What it was trained on, and for how long.
     """
 
-    generator: nn.Module = field(repr=False)
-    shape: tuple[int, int, int]
-    starts: Tensor = field(repr=False)
-    deviation: Deviation = field(repr=False)
     summary: str
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)
     name: str = "unsaved prior"
 
+    @property
+    def shape(self) -> tuple[int, int, int] | None:
+        """(channels, rows, columns) of its images, or None if it takes fields of any size.
+
+        1 channel is grey, 3 are colour, and 2 are a complex field's real and imaginary parts.
+        """
+        return None
+
     def to(self, device: torch.device) -> Self:
         """Return the prior on a device, leaving this one where it is."""
-        if self.starts.device == device:
-            return self
-        return replace(
-            self,
-            generator=copy.deepcopy(self.generator).to(device),
-            starts=self.starts.to(device),
-            deviation=copy.deepcopy(self.deviation).to(device),
-        )
+        moved: dict[str, Any] = {
+            name: copy.deepcopy(part).to(device)
+            for name, part in vars(self).items()
+            if isinstance(part, Tensor | nn.Module)
+        }
+        return replace(self, **moved)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write weights, architecture and provenance to one safetensors file."""
         from .storage import write_prior
 
         write_prior(self, path, overwrite=overwrite)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassPrior(Prior):
+    """A generator of one class of images at one size.
+
+    Attributes
+    ----------
+    generator : torch.nn.Module
+        Standard normal latents (batch, n) to images (batch, *shape) in [0, 1].
+    starts : (count, n) tensor
+        Typical latents, from which a search begins.
+    deviation : Deviation
+        How images that the generator has not seen differ from its closest ones.
+    """
+
+    generator: nn.Module = field(repr=False)
+    starts: Tensor = field(repr=False)
+    deviation: Deviation = field(repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.deviation.shape
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GeneralPrior(Prior):
+    """A fully convolutional prior of complex fields."""
+
+    autoencoder: Autoencoder = field(repr=False)

@@ -8,7 +8,7 @@ LATENT_WEIGHT = 2e-3
 
 
 def project(generator: nn.Module, images: Tensor, start: Tensor, steps: int) -> Tensor:
-    """Return G(z) for the z, reached from `start`, that best renders each image."""
+    """Return the latents, reached from `start`, that best render each image."""
     latent = start.detach().clone().requires_grad_()
     optimiser = torch.optim.Adam([latent], betas=(0.8, 0.95))
     for step in range(steps):
@@ -16,9 +16,7 @@ def project(generator: nn.Module, images: Tensor, start: Tensor, steps: int) -> 
         loss = (generator(latent) - images).square().sum() + LATENT_WEIGHT * latent.square().sum()
         (latent.grad,) = torch.autograd.grad(loss, latent)
         optimiser.step()
-    with torch.no_grad():
-        rendered: Tensor = generator(latent)
-    return rendered
+    return latent.detach()
 
 
 def nearest(generator: nn.Module, images: Tensor, latents: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from torch import Tensor
 from ..atomic import PathLike, atomic_path
 from ..errors import InputError
 from ..settings import SHIPPED_PRIORS
+from .autoencoder import Autoencoder
 from .deviation import Deviation
 from .networks import Architecture, Generator
-from .prior import Prior
+from .prior import ClassPrior, GeneralPrior, Prior
 
 FORMAT_KEY, FORMAT_VERSION = "deepptych-prior", 1
 MAX_BYTES = 2 << 30
@@ -23,19 +24,24 @@ WEIGHTS = Path(__file__).parent / "weights"
 
 
 def write_prior(prior: Prior, path: PathLike, *, overwrite: bool) -> None:
-    """Store a prior; the generator's weights go in half precision."""
-    if not isinstance(prior.generator, Generator):
+    """Store a prior; its main network goes in half precision."""
+    if isinstance(prior, GeneralPrior):
+        architecture, tensors = {"width": prior.autoencoder.width}, {}
+        weights = prior.autoencoder.state_dict(prefix="autoencoder.")
+    elif isinstance(prior, ClassPrior) and isinstance(prior.generator, Generator):
+        architecture = asdict(prior.generator.architecture)
+        tensors = prior.deviation.state_dict(prefix="deviation.") | {"starts": prior.starts}
+        weights = prior.generator.state_dict(prefix="generator.")
+    else:
         raise InputError(
             "A wrapped module cannot be saved, since a prior's file holds no code. "
             "Keep its weights yourself and wrap it again."
         )
-    weights = prior.generator.state_dict(prefix="generator.")
-    tensors = {name: weight.half() for name, weight in weights.items()}
-    tensors |= prior.deviation.state_dict(prefix="deviation.") | {"starts": prior.starts}
+    tensors |= {name: weight.half() for name, weight in weights.items()}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     header = {
         "version": FORMAT_VERSION,
-        "architecture": asdict(prior.generator.architecture),
+        "architecture": architecture,
         "crc32": _checksum(tensors),
         "summary": prior.summary,
         "provenance": prior.provenance,
@@ -71,17 +77,26 @@ def _read(path: Path, name: str) -> Prior:
         tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     if _checksum(tensors) != header["crc32"]:
         raise ValueError("checksum mismatch")
-    architecture = Architecture(**header["architecture"])
-    shape = architecture.channels, architecture.rows, architecture.columns
-    with torch.device("meta"):
-        generator, deviation = Generator(architecture), Deviation(*shape)
-    parts = torch.nn.ModuleDict({"generator": generator, "deviation": deviation})
     # Copied, so that nothing stays mapped to a file that may be replaced.
-    copies = {key: tensor.to(torch.float32, copy=True) for key, tensor in tensors.items()}
-    starts = copies.pop("starts")
-    parts.load_state_dict(copies, assign=True)
+    tensors = {key: tensor.to(torch.float32, copy=True) for key, tensor in tensors.items()}
+    about = {"summary": header["summary"], "provenance": header["provenance"], "name": name}
+    if "starts" not in tensors:
+        with torch.device("meta"):
+            autoencoder = Autoencoder(**header["architecture"])
+        _fill({"autoencoder": autoencoder}, tensors)
+        return GeneralPrior(autoencoder=autoencoder, **about)
+    starts, layout = tensors.pop("starts"), Architecture(**header["architecture"])
+    with torch.device("meta"):
+        generator = Generator(layout)
+        deviation = Deviation(layout.channels, layout.rows, layout.columns)
+    _fill({"generator": generator, "deviation": deviation}, tensors)
+    return ClassPrior(generator=generator, starts=starts, deviation=deviation, **about)
+
+
+def _fill(networks: dict[str, torch.nn.Module], tensors: dict[str, Tensor]) -> None:
+    parts = torch.nn.ModuleDict(networks)
+    parts.load_state_dict(tensors, assign=True)
     parts.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return Prior(generator, shape, starts, deviation, header["summary"], header["provenance"], name)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:

@@ -16,9 +16,7 @@ from ..errors import InputError
 from .images import TrainingSet
 from .learners import LEARNERS, Learner
 from .networks import Architecture, initialised
-from .projection import nearest, project, psnr_db
 
-BATCH = 32
 WARM_UP_STEPS = 100
 # The weights that are judged and kept are an average over about this many recent steps.
 AVERAGING_STEPS = 200
@@ -42,8 +40,7 @@ class Trainer:
         with torch.device("meta"):
             self.learner: Learner = LEARNERS[kind](architecture)
         initialised(self.learner, self.random)
-        mean = images.batch(BATCH, self.random).mean((0, 2, 3))
-        self.learner.generator.levels[-1].get_parameter("bias").data = mean.logit(1e-2)
+        self.learner.start_from(images.batch(self.learner.batch, self.random))
         self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.learner).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
@@ -59,7 +56,7 @@ class Trainer:
         """Learn from one batch, `fraction` of the way through the budget."""
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS) * min(1, 2 * (1 - fraction))
         self.optimiser.param_groups[0]["lr"] = rate * self.learner.rate
-        batch = self.images.batch(BATCH, self.random)
+        batch = self.images.batch(self.learner.batch, self.random)
         self.optimiser.zero_grad()
         batch = batch.to(self.device, memory_format=torch.channels_last)
         self.learner.gradients(batch, self.random, self.steps)
@@ -71,15 +68,7 @@ class Trainer:
 
     def validate(self) -> float:
         """Score the averaged weights on unseen images, in dB, and keep them if they are best."""
-        generator = self.average.generator
-        latents = self.average.encode(self.unseen)
-        if latents is None:
-            rendered = project(
-                generator, self.unseen, nearest(generator, self.unseen, self.probes), 20
-            )
-        else:
-            rendered = generator(latents)
-        score = psnr_db(rendered, self.unseen)
+        score = self.average.score(self.unseen, self.probes)
         if score > self.best_db:
             self.best_db = score
             self.best.load_state_dict(self.average.state_dict())

@@ -4,7 +4,6 @@ import copy
 import math
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +18,15 @@ from ..settings import TrainingSettings
 from .deviation import fit_deviation
 from .images import gather
 from .networks import Architecture
-from .prior import Prior
+from .learners import TRIAL_NOISE, General, LatentLearner, Vae
+from .prior import ClassPrior, GeneralPrior, Prior
 from .projection import nearest, project, psnr_db
-from .trainer import BATCH, Trainer
+from .trainer import Trainer
 
 STARTS = 32
+GENERAL_PATCH = 48
+# Steps to project an image onto a generator, from an encoder's guess and without one.
+ENCODED_STEPS, SEARCHED_STEPS = 30, 100
 VALIDATIONS, MAX_VALIDATION_GAP_S = 20, 30.0
 # Measuring the finished generator on unseen images costs about this share of the training.
 ASSESSMENT_SHARE = 0.05
@@ -49,7 +52,10 @@ class Training:
         self.checkpoint = None
         if settings.checkpoint:
             self.checkpoint = require_writable(settings.checkpoint, overwrite=True)
-        data = gather(images, size=settings.size, patches=settings.patches, seed=settings.seed)
+        size, patches = settings.size, settings.patches
+        if settings.kind == "general":
+            size, patches = size or GENERAL_PATCH, True
+        data = gather(images, size=size, patches=patches, seed=settings.seed)
         latent_size = settings.latent_size or 16 * round(math.sqrt(math.prod(data.shape)) / 9.2)
         architecture = Architecture(*data.shape, latent_size, settings.width)
         self.trainer = Trainer(data, settings.kind, architecture, device, settings.seed)
@@ -65,45 +71,61 @@ class Training:
             began = time.monotonic()
             trainer.step(trainer.seconds / budget)
             if trainer.seconds >= due:
-                score = self._validate(self.checkpoint)
+                score = self._validate()
                 due = trainer.seconds + max(gap, 10 * (time.monotonic() - began))
             trainer.seconds += time.monotonic() - began
             yield TrainingProgress(min(1.0, trainer.seconds / budget), trainer.steps, score)
 
     def samples(self, count: int = 16) -> np.ndarray:
         """Draw (count, channels, rows, columns) images, from the same latents every time."""
-        images: Tensor = self.trainer.average.generator(self.trainer.probes[:count])
-        return images.cpu().numpy()
+        trainer = self.trainer
+        return trainer.average.samples(trainer.unseen[:count], trainer.probes[:count]).cpu().numpy()
 
     def result(self) -> Prior:
-        """Take the best generator so far, and measure it on the images held out."""
-        trainer, data = self.trainer, self.trainer.images
+        """Take the best weights so far, and measure them on the images held out."""
+        trainer, best = self.trainer, self.trainer.best
         if self._validated != trainer.steps:
-            self._validate(self.checkpoint)
-        best, random = trainer.best, torch.Generator().manual_seed(self.settings.seed)
-        generator = copy.deepcopy(best.generator)
-        steps = 30 if self.settings.kind == "vae" else 100
-        affordable = int(3 * ASSESSMENT_SHARE * trainer.steps * BATCH / steps)
-        count = min(MAX_ASSESSED, max(MIN_ASSESSED, affordable))
-        unseen = data.batch(count, random, unseen=True).to(trainer.device)
-        typical = [best.encode(data.batch(BATCH, random).to(trainer.device)) for _ in range(STARTS)]
-        starts = trainer.probes
-        if typical[0] is not None:
-            latents = torch.cat(typical).cpu().numpy()  # type: ignore[arg-type]
-            starts = starts.new_tensor(kmeans(latents, STARTS, iter=1, seed=self.settings.seed)[0])
-        first = best.encode(unseen)
-        first = nearest(generator, unseen, starts) if first is None else first
+            self._validate()
         provenance = self.settings.model_dump(include={"kind", "patches", "seed", "credit"}) | {
-            "images": len(data.training),
+            "images": len(trainer.images.training),
             "steps": trainer.steps,
             "minutes": round(trainer.seconds / 60, 1),
         }
+        if isinstance(best, LatentLearner):
+            return self._class_prior(best, provenance)
+        assert isinstance(best, General)
+        noisy = -20 * math.log10(TRIAL_NOISE)
+        summary = _summary(
+            f"The prior restores fields that it has not seen from {noisy:.1f} dB to "
+            f"{trainer.best_db:.1f} dB PSNR.",
+            trainer.best_db - noisy,
+            trainer.images.notes,
+        )
+        return GeneralPrior(
+            autoencoder=copy.deepcopy(best.autoencoder), summary=summary, provenance=provenance
+        )
+
+    def _class_prior(self, best: LatentLearner, provenance: dict[str, Any]) -> ClassPrior:
+        trainer, data = self.trainer, self.trainer.images
+        random = torch.Generator().manual_seed(self.settings.seed)
+        generator = copy.deepcopy(best.generator)
+        steps = ENCODED_STEPS if isinstance(best, Vae) else SEARCHED_STEPS
+        affordable = int(3 * ASSESSMENT_SHARE * trainer.steps * best.batch / steps)
+        count = min(MAX_ASSESSED, max(MIN_ASSESSED, affordable))
+        unseen = data.batch(count, random, unseen=True).to(trainer.device)
+        if isinstance(best, Vae):
+            batches = (data.batch(best.batch, random).to(trainer.device) for _ in range(STARTS))
+            latents = torch.cat([best.encode(batch) for batch in batches]).cpu().numpy()
+            centres, _ = kmeans(latents, STARTS, iter=1, seed=self.settings.seed)
+            starts, first = unseen.new_tensor(centres), best.encode(unseen)
+        else:
+            starts, first = trainer.probes, nearest(generator, unseen, trainer.probes)
         return _assessed(generator, starts, unseen, first, steps, provenance, data.notes)
 
-    def _validate(self, checkpoint: Path | None) -> float:
+    def _validate(self) -> float:
         score, self._validated = self.trainer.validate(), self.trainer.steps
-        if checkpoint and self.trainer.steps:
-            self.trainer.save(checkpoint)
+        if self.checkpoint and self.trainer.steps:
+            self.trainer.save(self.checkpoint)
         return score
 
 
@@ -151,12 +173,14 @@ def wrap_prior(module: nn.Module, latent_size: int, images: Any = None) -> Prior
         near = samples[:STARTS].lerp(samples[STARTS:], 0.2)
         deviation = fit_deviation(samples[:STARTS], near, 50, torch.Generator().manual_seed(0))
         summary = "A wrapped module, not measured on any images."
-        return Prior(generator, samples.shape[1:], starts, deviation, summary)
+        return ClassPrior(generator=generator, starts=starts, deviation=deviation, summary=summary)
     unseen = torch.tensor(np.asarray(images[:MAX_ASSESSED], np.float32))
     unseen = unseen[:, None] if unseen.ndim == 3 else unseen
     if unseen.shape[1:] != samples.shape[1:] or not unseen.max() <= 1.25:
         raise InputError(f"The images must be {tuple(samples.shape[1:])} each, and in [0, 1].")
-    return _assessed(generator, starts, unseen, nearest(generator, unseen, starts), 100, {}, [])
+    return _assessed(
+        generator, starts, unseen, nearest(generator, unseen, starts), SEARCHED_STEPS, {}, []
+    )
 
 
 class _Wrapped(nn.Module):
@@ -177,19 +201,30 @@ def _assessed(
     steps: int,
     provenance: dict[str, Any],
     notes: list[str],
-) -> Prior:
+) -> ClassPrior:
     """Project unseen images onto the generator, from `first`, and learn from what is left."""
-    batches = zip(unseen.split(BATCH), first.split(BATCH), strict=True)
-    rendered = torch.cat([project(generator, images, start, steps) for images, start in batches])
+    batches = zip(unseen.split(LatentLearner.batch), first.split(LatentLearner.batch), strict=True)
+    latents = [project(generator, images, start, steps) for images, start in batches]
+    rendered = torch.cat([generator(batch) for batch in latents])
     random = torch.Generator().manual_seed(0)
     deviation = fit_deviation(unseen, rendered, min(400, 3 * len(unseen)), random)
+    deviation.latent_power = torch.cat(latents).square().mean(1).quantile(0.95).clamp(min=1)
     score, baseline = psnr_db(rendered, unseen), psnr_db(unseen.mean(0), unseen)
-    summary = [
+    summary = _summary(
         f"The generator represents images that it has not seen at {score:.1f} dB PSNR; "
-        f"their mean alone reaches {baseline:.1f} dB."
-    ]
-    if score < baseline + USEFUL_GAIN_DB:
-        summary.append("That is a poor prior: train for longer, or on more images of one class.")
-    provenance = provenance | {"validation_db": round(score, 2)}
-    shape = unseen.shape[1], unseen.shape[2], unseen.shape[3]
-    return Prior(generator, shape, starts, deviation, " ".join(summary + notes), provenance)
+        f"their mean alone reaches {baseline:.1f} dB.",
+        score - baseline,
+        notes,
+    )
+    return ClassPrior(
+        generator=generator,
+        starts=starts,
+        deviation=deviation,
+        summary=summary,
+        provenance=provenance,
+    )
+
+
+def _summary(measured: str, gain_db: float, notes: list[str]) -> str:
+    advice = "That is a poor prior: train for longer, or on more images."
+    return " ".join([measured, *([] if gain_db >= USEFUL_GAIN_DB else [advice]), *notes])

@@ -1,0 +1,64 @@
+"""What the general prior learns from: cells, photographs, textures, and drawn shapes and targets."""
+
+from pathlib import Path
+
+import numpy as np
+from datasets import training_images
+from skimage import data, draw, filters, transform
+from skimage.io import imread
+from skimage.util import img_as_ubyte
+
+# Public domain or CC0, bundled with scikit-image, and scored by no benchmark.
+PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "hubble_deep_field", "retina", "brick", "grass")
+CELLS, DRAWINGS, SIDE = 120, 40, 288
+
+
+def general_images(cell_folder: Path) -> list[np.ndarray]:
+    """Gather 8-bit pictures, about a third each of cells, photographs and drawings."""
+    random = np.random.default_rng(0)
+    paths = training_images("cells", cell_folder)
+    images = [
+        _reduced(imread(paths[i]), 2) for i in random.choice(len(paths), CELLS, replace=False)
+    ]
+    for name in PHOTOGRAPHS:
+        picture = getattr(data, name)()
+        factors = (2, 3) if len(picture) > 800 else (1, 1, 1, 1.4, 2, 2.8)
+        images += [_reduced(picture, factor) for factor in factors]
+    for index in range(DRAWINGS):
+        images.append(_reduced(_bars(random) if index % 4 == 0 else _leaves(random), 2))
+    return images
+
+
+def _reduced(image: np.ndarray, factor: float) -> np.ndarray:
+    axis = -1 if image.ndim == 3 else None
+    return img_as_ubyte(transform.rescale(image, 1 / factor, channel_axis=axis).clip(0, 1))
+
+
+def _leaves(random: np.random.Generator) -> np.ndarray:
+    """Ellipses and triangles of all sizes that hide one another, flat or domed."""
+    image = np.full((2 * SIDE, 2 * SIDE), random.random())
+    smallest = random.uniform(3, 12)
+    for _ in range(int(10 ** random.uniform(1.5, 3.3))):
+        radius = min(120, smallest / np.sqrt(random.random()))
+        centre = random.uniform(0, 2 * SIDE, 2)
+        if random.random() < 0.7:
+            turn, narrow = random.uniform(-3, 3), radius * random.uniform(0.2, 1)
+            pixels = draw.ellipse(*centre, radius, narrow, image.shape, turn)
+        else:
+            corners = centre[:, None] + random.uniform(-2, 2, (2, 3)) * radius
+            pixels = draw.polygon(*corners, image.shape)
+        rim = np.hypot(pixels[0] - centre[0], pixels[1] - centre[1]) / radius
+        image[pixels] = random.random() + random.choice([0, random.normal(0, 0.2)]) * rim**2
+    return filters.gaussian(image.clip(0, 1), random.uniform(0, 1.5))
+
+
+def _bars(random: np.random.Generator) -> np.ndarray:
+    """Groups of three bars, as on a resolution target."""
+    image = np.zeros((2 * SIDE, 2 * SIDE))
+    for _ in range(90):
+        width, (top, left) = int(2 ** random.uniform(1.3, 4)), random.integers(0, 2 * SIDE, 2)
+        view = image if random.random() < 0.5 else image.T
+        view[max(0, top - width) : top + 6 * width, max(0, left - width) : left + 6 * width] = 0
+        for bar in range(3):
+            view[top + 2 * bar * width : top + (2 * bar + 1) * width, left : left + 5 * width] = 1
+    return transform.rotate(image, random.choice([0, random.uniform(-45, 45)]), mode="reflect")

@@ -1,0 +1,71 @@
+"""A field with no generator behind it, moved through its spectrum."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..forward.descent import Unknowns
+from ..forward.model import field_of, spectrum_of
+from .objective import Objective, squared_norm
+
+# Frequencies that few samples see move as if this share of the typical number saw them.
+DAMPING = 0.2
+
+
+class FreeField:
+    """The estimate of a method that assumes no class of images."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, problem = objective, objective.problem
+        self.spectrum = problem.first_spectrum()
+        self.unknowns: Unknowns = {}
+        self.passband = torch.ones_like(problem.coverage)
+        if problem.specimen == "complex":  # claim no detail beyond the synthetic aperture
+            every = [model.all_windows for model in problem.models]
+            ones = self.passband.new_ones(len(every[0].index))
+            self.passband *= torch.stack([windows.coverage(ones) > 0 for windows in every])
+
+    def field(self) -> Tensor:
+        """(channels, rows, columns): the estimate so far."""
+        return self._estimate(self.unknowns)[0][0]
+
+    def misfit(self) -> float:
+        """Its summed squared residual."""
+        return float(self.objective.problem.misfit(self._estimate(self.unknowns)[1]))
+
+    def descend(
+        self, steps: int, anchor: Tensor | None = None, pull: float = 0.0
+    ) -> Iterator[float]:
+        """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step."""
+        objective, problem = self.objective, self.objective.problem
+        pixels = self.spectrum[0].numel()
+        curvature = problem.coverage + (DAMPING * problem.density + pull) * pixels
+        # In these units a step of Adam moves a pixel by about its learning rate.
+        self.reach = (self.passband * (problem.density / curvature).sqrt()).cfloat()
+        self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
+        target = None if anchor is None else spectrum_of(anchor) * self.passband
+
+        def loss(values: Unknowns) -> Tensor:
+            fields, spectra = self._estimate(values)
+            total = objective(fields, spectra)
+            if problem.specimen != "complex" or problem.white:
+                total = total + objective.trespass(fields)
+            if target is not None:
+                total = total + squared_norm(spectra - target) * (
+                    pull * pixels / 2 / objective.variance
+                )
+            return total * (objective.variance / problem.density)
+
+        for _ in objective.minimise(loss, self.unknowns, steps):
+            yield float(objective.misfits)
+        self.spectrum, self.unknowns = self._estimate(self.unknowns)[1][0], {}
+
+    def _estimate(self, values: Unknowns) -> tuple[Tensor, Tensor]:
+        spectra = self.spectrum[None]
+        if values:
+            spectra = torch.addcmul(spectra, self.reach, torch.view_as_complex(values["change"]))
+        fields = field_of(spectra)
+        if self.objective.problem.specimen == "amplitude":
+            return fields.real, spectrum_of(fields.real)
+        return fields, spectra
