@@ -79,6 +79,7 @@ class AcquisitionForm:
     def __init__(self, dock: Dock) -> None:
         self._dock = dock
         self.edits = 0
+        self._filed = False  # whether the instrument on show belongs to one file
         self.layer: Any = None
         self.instrument = InstrumentForm()
         self.recording = Form(Recording, only=("kind", "specimen"))
@@ -118,17 +119,19 @@ class AcquisitionForm:
             Rows([self.mask, self.labels]),
             self.thinning,
         )
-        self.corrections = Fold("Camera corrections", self.camera, Rows(list(self.images.values())))
+        images = Rows(list(self.images.values()))
+        self.corrections = Fold("Camera corrections", self.camera, images)
         self.mask.changed.connect(self._show_mask_controls)
         self.thinning.changed.connect(self._redraw)
         self.instrument.changed.connect(self._redraw)
         self.instrument.changed.connect(self._count_edit)
-        for part in (self.recording, self.camera, *self.images.values()):
+        for part in (self.recording, self.camera, images):
             part.changed.connect(self._count_edit)
         self._show_mask_controls()
 
     def show_layer(self, layer: Any, remembered: dict[str, Any]) -> None:
-        """Fill in what the layer's file states, and take the rest from `remembered`."""
+        """Fill in what the layer's file states; else what is `remembered`, or already typed."""
+        self.layer = layer
         stack = description_of(layer) or Stack(layer.data)
         self.mask.value = AS_FILED
         self.camera.fill({})
@@ -137,16 +140,17 @@ class AcquisitionForm:
         stated = {"kind": stack.kind, "specimen": stack.specimen}
         stated = {name: value for name, value in stated.items() if value}
         self.recording.fill(remembered.get("recording", {}) | stated)
-        self.layer = layer
         if stack.optics is not None:
             self.instrument.show_optics(stack.optics)
         elif "instrument" in remembered:
             way, values = remembered["instrument"]
             pixel = {"pixel_um": stack.pixel_um} if stack.pixel_um and "pixel_um" in values else {}
             self.instrument.fill(way, values | pixel)
-        else:
+        elif self._filed or not self.instrument.is_complete():
             grid = stack.grid or _suggested_grid(layer.data.shape)
             self.instrument.fill("Camera grid", {"grid": grid, "pixel_um": stack.pixel_um})
+        self._filed = stack.optics is not None
+        self._redraw()
 
     def clear(self) -> None:
         """Let go of the layer."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from magicgui.widgets import CheckBox
 from napari.layers import Image
-from qtpy.QtWidgets import QTableWidget, QTableWidgetItem
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
 from ..errors import InputError
 from ..io.contents import Stack
@@ -52,7 +52,7 @@ class CompareWidget(Dock):
         self.table.setHorizontalHeaderLabels([heading for heading, _ in COLUMNS.values()])
         self.table.setToolTip("Each method's scores against the image, and its time.")
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        self.table.resizeColumnsToContents()
+        self.table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)  # type: ignore[union-attr]
         self.table.setMinimumHeight(230)
         self.table.hide()
         self.simulate_button = self.action(
@@ -155,5 +155,6 @@ class Gallery:
             "string": list(self._captions),
             "anchor": "upper_left",
             "size": 8,
+            "color": "gray",
         }
         self._viewer.reset_view()

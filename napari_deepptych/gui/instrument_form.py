@@ -119,6 +119,14 @@ class InstrumentForm:
             raise InputError(f"Describe the instrument: fill in {', '.join(missing)}.")
         return way.declaration(**values).changed()
 
+    def is_complete(self) -> bool:
+        """Whether what is filled in describes an instrument."""
+        try:
+            self.values()
+        except InputError:
+            return False
+        return True
+
     def call(self, frame_shape: Shape | None = None) -> Call:
         """Return the call that builds the instrument. Only lenses need the frames' shape."""
         way, values = WAYS[self.way.value], self.values()

@@ -90,8 +90,10 @@ def reconstructing(
     placement = placement_of(acquisition, acquisition.optics, None)
     run = dp.Run(acquisition, settings)
 
-    def preview() -> LayerData:
+    def preview() -> LayerData | None:
         field = run.preview()
+        if np.allclose(field, field[..., :1, :1], atol=0):  # it would only hide the frames
+            return None
         layers = field_layers(field, placement, field.shape[-1] / acquisition.frame_shape[1])
         data, options, kind = layers[-1 if layers[-1][1]["visible"] else 0]
         return data, options | {"name": f"{placement.name} preview", "colormap": "gray"}, kind
@@ -118,7 +120,7 @@ def training(images: Any, settings: TrainingSettings, path: Path, stop: Event) -
 
 
 def paced(
-    steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData] | None, stop: Event
+    steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData | None] | None, stop: Event
 ) -> Iterator[Update]:
     """Thin out a solver's progress to what a window can show."""
     next_update, next_preview = 0.0, time.monotonic() + PREVIEW_INTERVAL / 2

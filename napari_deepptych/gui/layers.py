@@ -128,8 +128,6 @@ def from_layer(
             marks = arrange(marks, optics, rgb=False) if marks.shape == data.shape else marks
             marks = broadcastable(marks if keeps else marks == 0, frames.shape)
             kept = marks if kept is None else kept & marks
-    if kept is not None and kept.ndim == 3 and kept.shape[1:] != (1, 1):
-        kept = np.broadcast_to(kept, frames.shape[-3:])
 
     corrections = {name: _array(v) if _is_layer(v) else v for name, v in corrections.items()}
     if STACK not in layer.metadata and layer.source.path:

@@ -122,6 +122,8 @@ class ReconstructWidget(Dock):
 
     def _show_layer(self) -> None:
         layer = self.stack.value
+        if self.acquisition.layer is not None:  # one stack's settings may not suit the next
+            self.settings.fill(self._lasting())
         self.acquisition.clear()
         if layer is None:
             return
@@ -129,8 +131,12 @@ class ReconstructWidget(Dock):
             stack = description_of(layer)
             remembered = {} if self._is_sample() else recall(self._key())
             self.acquisition.show_layer(layer, remembered)
+            if stack and stack.optics is not None and layer.ndim == 3:
+                # napari starts on the middle frame, which in a spiral of LEDs is black.
+                central = stack.optics.pupils((1, 1)).distances.argmin()
+                self.viewer.dims.set_point(-3, layer.data_to_world((central, 0, 0))[0])
             suggested = stack.settings if stack else {}
-            settings = suggested or remembered.get("settings", {})
+            settings = suggested or remembered.get("settings", self.settings.read())
             self.settings.fill(settings | self._lasting() | suggested)
             notes = list(stack.notes) if stack else []
             if remembered:

@@ -50,7 +50,7 @@ class ResultPanel:
             label="refocus (µm)",
             tooltip="Move the result along the light's path, in µm. Needs an LED instrument.",
         )
-        self.distance.root_native_widget.setToolTip(self.distance.tooltip)  # for its number too
+        self.distance.native.setToolTip(self.distance.tooltip)  # for its number too
         self.pupil = Picture(150, "The recovered pupil's phase, from −π to π radians.")
         self.positions = PupilPlot(
             150, "The recovered positions. Red lines lead from the stated ones."
@@ -152,7 +152,7 @@ class ResultPanel:
         pupil = result.pupil.reshape(-1, *result.pupil.shape[-2:])[0]
         pupil = pupil[np.ix_(np.any(pupil, axis=1), np.any(pupil, axis=0))]
         phase, modulus = np.angle(pupil) / (2 * np.pi) + 0.5, np.abs(pupil)
-        self.pupil.show_array(phase, "twilight", modulus / modulus.max())
+        self.pupil.show_array(phase, "twilight_shifted", modulus / modulus.max())
         rows, columns = (side // result.upsample for side in result.field.shape[-2:])
         stated = self.layer.value.metadata[STATED]
         before = None if stated is None else stated.pupils((rows, columns)).centres

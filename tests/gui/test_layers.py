@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,13 +29,29 @@ def test_the_manifest_lists_every_sample_with_the_digit_first():
 
 
 @pytest.mark.parametrize("plugin", ["napari-deepptych", "napari"])
-def test_either_reader_gives_the_saved_acquisition(viewer, tmp_path, cameras, plugin):
+@pytest.mark.parametrize("extra", ["none", "colour", "corrections", "bayer"])
+def test_either_reader_gives_the_saved_acquisition(viewer, tmp_path, cameras, plugin, extra):
+    changes = {
+        "colour": {"frames": np.multiply.outer([1, 2, 3], cameras.frames)},
+        "corrections": {"dark": np.tri(24) / 100, "exposure": np.linspace(1, 2, 25)},
+        "bayer": {"bayer": "RGGB"},
+    }
+    cameras = cameras.replace(**changes.get(extra, {}))
     cameras.save(tmp_path / "stack.tif")
     acquisition = dp.from_layer(viewer.open(tmp_path / "stack.tif", plugin=plugin)[0])
     assert acquisition.optics == cameras.optics
     assert (acquisition.kind, acquisition.specimen) == ("amplitude", "amplitude")
     np.testing.assert_array_equal(acquisition.measured, cameras.measured)
     np.testing.assert_array_equal(acquisition.amplitudes(), cameras.amplitudes())
+
+
+def test_a_gap_in_a_folder_is_not_closed_up_by_napari_s_reader(viewer, tmp_path, cameras):
+    (tmp_path / "frames").mkdir()
+    for index, frame in enumerate(cameras.frames):
+        tifffile.imwrite(tmp_path / "frames" / f"frame{index + (index > 9)}.tif", frame)
+    layer = viewer.open(tmp_path / "frames", plugin="napari")[0]
+    with pytest.raises(dp.InputError, match="10"):
+        dp.from_layer(layer, cameras.optics)
 
 
 def test_a_stack_opens_in_micrometres(open_stack, cameras):
@@ -130,3 +147,10 @@ def test_colour_goes_from_an_rgb_stack_to_an_rgb_amplitude(viewer, open_stack, p
     assert layer.rgb
     assert amplitude.rgb
     np.testing.assert_allclose(amplitude.data, np.moveaxis(colours, 0, -1), atol=0.1)
+
+
+def test_the_manual_s_example_runs_in_the_console(viewer):
+    manual = (Path(__file__).parents[2] / "docs" / "napari.md").read_text(encoding="utf-8")
+    viewer.open_sample("napari-deepptych", "digit")
+    exec(manual.split("```python")[1].split("```")[0], {"viewer": viewer})
+    assert "digit amplitude" in viewer.layers

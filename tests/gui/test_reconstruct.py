@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import napari
 import numpy as np
 import psutil
 import pytest
@@ -45,6 +46,18 @@ def test_closing_the_dock_mid_run_ends_the_run_and_leaves_no_layer(window, qtbot
     window.window.remove_dock_widget(widget)
     qtbot.waitUntil(lambda: not widget.worker.busy, timeout=10_000)
     assert names(window) == ["digit"]
+
+
+def test_closing_the_viewer_mid_run_ends_the_run(qtbot):
+    viewer = napari.Viewer()
+    start_endless_run(open_sample(viewer, "digit"), qtbot)
+    viewer.close()
+    qtbot.waitUntil(lambda: not QThreadPool.globalInstance().activeThreadCount(), timeout=10_000)
+
+
+def test_a_spiral_of_leds_opens_on_its_bright_frame(viewer, widget, open_stack, leds, board):
+    open_stack(leds.replace(optics=dp.LedArray.from_grid(**board, order="spiral")))
+    assert viewer.dims.current_step[0] == 0
 
 
 def test_stop_keeps_the_estimate_and_marks_it_untrusted(
@@ -147,6 +160,22 @@ def test_one_stack_s_settings_do_not_follow_to_another(viewer, widget, open_stac
     open_stack(cameras)
     assert dp.Settings(**widget.settings.read()) == dp.Settings()
     assert widget.acquisition.call()().dark is None
+
+
+def test_a_form_filled_in_before_the_stack_is_opened_is_kept(viewer, widget, leds, board):
+    widget.acquisition.instrument.fill("LED grid", board)
+    widget.settings.fill(QUICK)
+    viewer.add_image(leds.frames)
+    assert widget.acquisition.optics() == leds.optics
+    assert dp.Settings(**widget.settings.read()) == dp.Settings(**QUICK)
+
+
+def test_a_file_s_instrument_does_not_pass_to_a_plain_stack(
+    viewer, widget, open_stack, cameras, press
+):
+    open_stack(cameras)
+    viewer.add_image(cameras.frames)
+    assert "fill in aperture" in press(widget, "Reconstruct")
 
 
 def test_a_typed_instrument_is_remembered_but_never_overrides_a_file(
