@@ -55,6 +55,18 @@ class Settings(Computation):
         default=True,
         description="Check and refine the instrument: orientation, focus, pupil, positions, gains.",
     )
+    search: bool = Field(
+        default=True,
+        description="Search for frame order, orientation and focus. Needless once calibrated.",
+    )
+    tile_px: int | None = Field(
+        default=None,
+        ge=16,
+        description="Side of a tile in frame pixels. By default frames over 256 are tiled.",
+    )
+    overlap_px: int = Field(
+        default=32, ge=8, description="The least that neighbouring tiles overlap, in frame pixels."
+    )
     free_pupil: bool = Field(
         default=False, description="Calibrate every sample of the pupil, beyond its Zernike terms."
     )

@@ -59,7 +59,9 @@ class Calibration:
         *,
         effort: float | None = 1.0,
         free_pupil: bool = False,
+        search: bool = True,
     ) -> None:
+        self.search = search
         self.acquisition, self.amplitudes = acquisition, amplitudes
         self.upsample, self.device, self.effort, self.free_pupil = (
             upsample,
@@ -88,7 +90,9 @@ class Calibration:
         left = yield from self._left_as_stated(periodic)
         if left < EXACT:
             return
-        found = yield from _reported(survey(*self._channel(self.middle)))
+        found = Survey(stated)
+        if self.search:
+            found = yield from _reported(survey(*self._channel(self.middle)))
         if found.contradiction:
             raise InputError(f"{found.contradiction} None of the usual orders fits either.")
         described = self.acquisition

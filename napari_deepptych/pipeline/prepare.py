@@ -96,6 +96,7 @@ def calibrate(prepared: Prepared, settings: Settings) -> Generator[Progress, Non
         device,
         effort=None if settings.effort == "fast" else EFFORT[settings.effort] ** 0.5,
         free_pupil=settings.free_pupil,
+        search=settings.search,
     )
     shown = None
     for progress in calibration:
