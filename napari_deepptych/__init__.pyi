@@ -23,6 +23,12 @@ from .io.instruments import read_optics as read_optics
 from .io.instruments import save_optics as save_optics
 from .io.results import read_result as read_result
 from .io.stacks import read as read
+from .fields.series import SeriesRun as SeriesRun
+from .fields.series import reconstruct_series as reconstruct_series
+from .fields.stored import FieldRun as FieldRun
+from .fields.stored import reconstruct_field as reconstruct_field
+from .fields.tiled import start_run as start_run
+from .io.ome_zarr import read_field as read_field
 from .phase import flip_phase as flip_phase
 from .phase import optical_path_nm as optical_path_nm
 from .phase import refocus as refocus

@@ -7,6 +7,7 @@ import numpy as np
 
 from .atomic import PathLike
 from .errors import InputError
+from .mapped import all_finite
 from .optics.instruments import Instrument, LedArray, Optics, Shape
 from .optics.masks import broadcastable
 
@@ -69,7 +70,7 @@ class Acquisition:
         if self.mask is not None:
             mask = broadcastable(self.mask, self.frames.shape)
             object.__setattr__(self, "mask", mask.ravel() if mask.shape[1:] == (1, 1) else mask)
-        if self.frames.dtype.kind == "f" and not np.isfinite(self.frames).all(where=self.measured):
+        if self.frames.dtype.kind == "f" and not all_finite(self.frames, self.measured):
             raise InputError(
                 "Some measured pixels are NaN or infinite. "
                 "Leave them out with mask=np.isfinite(frames)."
@@ -213,6 +214,12 @@ class Acquisition:
     def replace(self, **changes: Any) -> Self:
         """Return a checked copy with some fields changed."""
         return replace(self, **changes)
+
+    def crop(self, rows: slice, columns: slice) -> "Acquisition":
+        """Return one window of the frames, with the instrument as that window sees it."""
+        from .fields.regions import crop
+
+        return crop(self, rows, columns)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write frames, optics and mask to one TIFF file that `read` opens."""

@@ -45,9 +45,9 @@ def reconstruct_to(
     output: Path, acquisition: Acquisition, settings: Settings, *, overwrite: bool
 ) -> Reconstruction:
     """Run with a progress bar, print the report and save the result."""
-    from ..pipeline.run import Run
+    from ..fields.tiled import start_run
 
-    run = Run(acquisition, settings)
+    run = start_run(acquisition, settings)
     finished = follow(run, lambda step: f"{step.stage}, misfit {step.misfit:.3g}")
     result = run.result()
     typer.echo(result.report)

@@ -41,9 +41,8 @@ class Run:
         self._began = time.perf_counter()
         settings = settings or Settings()
         method, device = settings.chosen_method, choose_device(settings.device)
-        self._prior = None
-        if settings.prior and method in PRIOR_METHODS:
-            self._prior = (prior or load_prior(settings.prior)).to(device)
+        prior = prior_in_use(settings, prior)
+        self._prior = prior and prior.to(device)
         if method == "deep-ptych" and not isinstance(self._prior, ClassPrior):
             raise InputError("A general prior has no latent to search. Use it with deep-ptych+.")
         upsample = choose_upsample(acquisition, settings.upsample, self._prior)
@@ -145,13 +144,29 @@ class Run:
         )
 
 
+def named_prior(
+    prior: str | os.PathLike[str] | Prior | None, settings: dict[str, Any]
+) -> tuple[Settings, Prior | None]:
+    """The settings with the prior's name, and the prior itself if it came loaded."""
+    loaded = prior if isinstance(prior, Prior) else None
+    name = loaded.name if loaded else os.fspath(prior) if isinstance(prior, os.PathLike) else prior
+    return Settings(prior=name, **settings), loaded
+
+
+def prior_in_use(settings: Settings, prior: Prior | None) -> Prior | None:
+    """The prior that the method will use, loaded unless it is given."""
+    if settings.prior and settings.chosen_method in PRIOR_METHODS:
+        return prior or load_prior(settings.prior)
+    return None
+
+
 def reconstruct(
     acquisition: Acquisition,
     method: str | None = None,
     prior: str | os.PathLike[str] | Prior | None = None,
     **settings: Any,
 ) -> Reconstruction:
-    """Recover amplitude and phase from a stack.
+    """Recover amplitude and phase from a stack. Large frames are solved in tiles.
 
     Parameters
     ----------
@@ -161,9 +176,9 @@ def reconstruct(
     **settings
         Any other field of `Settings`, such as `upsample`, `effort`, `device` or `seed`.
     """
-    loaded = prior if isinstance(prior, Prior) else None
-    name = loaded.name if loaded else os.fspath(prior) if isinstance(prior, os.PathLike) else prior
-    run = Run(acquisition, Settings(method=method, prior=name, **settings), loaded)
+    from ..fields.tiled import start_run  # tiles are made of runs
+
+    run = start_run(acquisition, *named_prior(prior, {"method": method, **settings}))
     for _ in run:
         pass
     return run.result()

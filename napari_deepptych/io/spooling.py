@@ -1,0 +1,52 @@
+"""Stacks too large to hold: mapped where they lie, or decoded once into a scratch file."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import platformdirs
+import tifffile
+
+from ..errors import InputError
+
+# Stacks of more bytes than this stay on disk. Smaller ones are faster to use from memory.
+LAZY_BYTES = 2**28
+
+
+def is_large(shape: Sequence[int], dtype: Any) -> bool:
+    """Whether an array of this shape is left on disk."""
+    return math.prod(shape) * np.dtype(dtype).itemsize > LAZY_BYTES
+
+
+def spool(planes: Iterable[np.ndarray], shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Write planes end to end into a file that vanishes with the read-only array that maps it."""
+    # The system's temporary folder is often memory itself.
+    folder = platformdirs.user_cache_path("napari-deepptych", ensure_exists=True)
+    size, free = math.prod(shape) * np.dtype(dtype).itemsize, shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"{' × '.join(map(str, shape))} values ({size / 1e9:.3g} GB) are too many to unpack in "
+            f"{folder}, which has {free / 1e9:.3g} GB free. Make room, or crop the frames first."
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for plane in planes:
+            file.write(np.ascontiguousarray(plane, dtype).data)
+        if file.tell() != size:
+            raise InputError("The frames are not as many as the file states. Save it again.")
+        file.flush()
+        return np.memmap(file, dtype, "r", shape=tuple(shape))
+
+
+def mapped_series(series: tifffile.TiffPageSeries) -> np.ndarray:
+    """A read-only array of a TIFF series, of which only the parts in use take memory."""
+    file = series.parent
+    assert file is not None
+    stored = series.dtype.newbyteorder(file.byteorder)
+    if series.dataoffset is not None and stored.isnative:
+        path = file.filehandle.path
+        return np.memmap(path, series.dtype, "r", series.dataoffset, series.shape)
+    pages = (series.asarray(key=index) for index in range(len(series)))
+    return spool(pages, series.shape, series.dtype)
