@@ -128,9 +128,9 @@ class ReconstructWidget(Dock):
         if layer is None:
             return
         with self.explaining():
-            stack = description_of(layer)
             remembered = {} if self._is_sample() else recall(self._key())
             self.acquisition.show_layer(layer, remembered)
+            stack = description_of(layer)
             if stack and stack.optics is not None and layer.ndim == 3:
                 # napari starts on the middle frame, which in a spiral of LEDs is black.
                 central = stack.optics.pupils((1, 1)).distances.argmin()

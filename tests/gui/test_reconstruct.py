@@ -197,6 +197,14 @@ def test_a_typed_instrument_is_remembered_but_never_overrides_a_file(
     assert later.acquisition.recording["kind"].value == "amplitude"
 
 
+def test_a_sample_ignores_what_is_remembered_for_its_shape(viewer, widget, open_stack, press):
+    open_stack(dp.load_sample("amplitude-phase").acquisition())
+    widget.settings.fill(QUICK)
+    press(widget, "Reconstruct")
+    viewer.open_sample("napari-deepptych", "amplitude-phase")
+    assert widget.settings["method"].value is None
+
+
 def test_twenty_runs_leak_neither_memory_nor_threads(
     viewer, widget, open_stack, cameras, press, monkeypatch
 ):
