@@ -11,14 +11,14 @@ from ..forward.model import Model, field_of, render, spectrum_of
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
-from .quality import dark_noise, frame_means, signed_square
+from .quality import frame_means, noise_variances, signed_square
 from .survey import BRIGHT
 
 # Cosines along each side that describe uneven light: more follow sharper vignetting, but also
 # take more of the specimen's own slow contrast.
 SHADES = 5
 # The root of a few photons is biased low, so every intensity is raised by this many times the
-# dark frames' noise before its root is taken. More weighs the faintest signal less.
+# dark frames' noise, or one photon, first. More weighs the faintest signal less.
 PEDESTAL = 1.0
 # Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
 FIRST_BACKGROUND = 0.7
@@ -35,6 +35,7 @@ class Estimate:
     amplitudes: np.ndarray
     mask: np.ndarray
     pedestal: float
+    noise: np.ndarray  # each frame's variance of white noise on y
     frame_shape: Shape
     upsample: int
     optics: Instrument
@@ -60,7 +61,11 @@ class Estimate:
         intensities = signed_square(amplitudes)
         means = frame_means(intensities, mask)
         level = np.median(means[means >= BRIGHT * np.nanmax(means)])
-        pedestal = PEDESTAL * dark_noise(intensities, mask) + 1e-8 * level
+        variances = noise_variances(intensities, mask)
+        dim = means <= np.nanmedian(means)
+        variance, size = variances[dim].mean(), frame_means(np.abs(intensities), mask)[dim].mean()
+        photon = variance / (size + 1e-30)  # under shot noise
+        pedestal = float(PEDESTAL * max(variance**0.5, photon) + 1e-8 * level)
         intensities += np.float32(pedestal)
         raised = np.copysign(np.sqrt(np.abs(intensities)), intensities) * mask
         spectrum = torch.zeros(
@@ -73,6 +78,7 @@ class Estimate:
             np.pad(raised, guard),
             np.pad(mask, guard),
             pedestal,
+            np.nan_to_num(variances / (4 * (np.abs(means) + pedestal))),
             (rows, columns),
             upsample,
             optics,

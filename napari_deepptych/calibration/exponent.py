@@ -49,6 +49,7 @@ def _mismatch(
     level = lit.mean() + 1e-30
     contrast = np.abs(scipy.fft.fft2(lit / level, norm="forward")) ** 2
     scattered = contrast.mean(0) / (2 * np.maximum(by_lit, 0.25))
-    # Speckle varies by about its own mean, and the variation owes nothing to stray light.
-    ratio = (unlit.std((1, 2)).mean() / level + 1e-30) / ((scattered * by_unlit).sum() + 1e-30)
+    # Speckle varies by about its own mean, and unlike the mean that owes nothing to stray light.
+    signal = min(unlit.std((1, 2)).mean(), unlit.mean())
+    ratio = (signal / level + 1e-30) / ((scattered * by_unlit).sum() + 1e-30)
     return float(max(ratio, 1 / ratio))

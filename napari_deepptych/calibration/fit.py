@@ -31,6 +31,9 @@ EXPECTED = {
 }  # fmt: skip
 # Residuals are not independent, so they count as this many times fewer against those priors.
 DEPENDENCE = 30
+# Gains that fall toward the dark field let the spectrum fit more of the noise. This many times a
+# frame's noise energy holds its gain, so that only frames well above the noise move theirs.
+GAIN_HOLD = 6.0
 
 
 class _Inputs(NamedTuple):
@@ -77,7 +80,7 @@ class Fit:
             "moves": (count, 2), "shifts": (count, 2), "table": (*self.pupils.table.shape, 2),
         }  # fmt: skip
         self.unchanged = {name: coverage.new_zeros(shape) for name, shape in shapes.items()}
-        self.stiffness: dict[str, float] = {}
+        self.stiffness: dict[str, float | Tensor] = {}
         self.units = {name: value.rsqrt() for name, value in self.curvatures.items()}
         # Of the last evaluation: each frame's Σ residual², and how much of it is slow.
         self.residuals, self.slow = coverage.new_zeros(2, count)
@@ -91,6 +94,10 @@ class Fit:
         self.stiffness = {
             name: variance / EXPECTED[name] ** 2 for name in EXPECTED if name in unknowns
         }
+        noise = self._tensor((self.estimate.noise * self.estimate.weights**2)[self.frames])
+        self.stiffness["gains"] += (
+            GAIN_HOLD * (noise * self.counts).minimum(self.residuals)[:, None, None]
+        )
         for name, stiffness in self.stiffness.items():
             self.units[name] = (self.curvatures[name] + stiffness).rsqrt()
         for _ in lbfgs(self.loss, unknowns, steps):
@@ -106,7 +113,7 @@ class Fit:
         # Half the gradient is known by now, so a linear stand-in carries it through autograd.
         pairs = zip([*inputs[:-1], *inputs.pupil], [*slopes[:-1], *slopes.pupil], strict=True)
         linear = torch.stack([(value * slope.conj()).real.sum() for value, slope in pairs]).sum()
-        priors = sum(k * changes[name].square().sum() for name, k in self.stiffness.items())
+        priors = sum((k * changes[name].square()).sum() for name, k in self.stiffness.items())
         return self.residuals.sum() + 2 * (linear - linear.detach()) + priors
 
     def _changes(self, unknowns: Unknowns) -> Unknowns:

@@ -59,17 +59,28 @@ def hot_pixels(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.asarray((excess > least) & (excess > high - usual))  # the specimen comes and goes
 
 
-def dark_noise(intensities: np.ndarray, mask: np.ndarray) -> float:
-    """The standard deviation of the noise in typical dark frames, or 0 if that cannot be told.
+def noise_variances(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each frame's white noise, or 0 if too few pixels adjoin for that to be told.
 
-    It is read at the corner of the frames' spectrum, which the pupil does not reach.
+    It is read at the corner of the frame's spectrum, which the pupil does not reach.
     """
-    means = frame_means(intensities, mask)
-    frames = np.argsort(means)[: np.isfinite(means).sum() // 2 + 1][-HOT_FRAMES:]
-    values = np.where(mask[frames], intensities[frames], np.nan)
-    corner = np.diff(np.diff(values, 2, axis=1), 2, axis=2) / 6
-    corner = corner[np.isfinite(corner)]
-    return float(np.sqrt(np.mean(corner**2))) if corner.size else 0.0
+    variances = np.zeros(len(mask))
+    for index, (frame, known) in enumerate(zip(intensities, mask, strict=True)):
+        corner = np.diff(np.diff(np.where(known, frame, np.nan), 4, axis=0), 4, axis=1)
+        corner = corner[np.isfinite(corner)] / 70  # 70 = Σ (1, −4, 6, −4, 1)²
+        variances[index] = corner @ corner / max(1, len(corner))
+    return variances
+
+
+def structure(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """What neighbouring pixels of each frame have in common, to which noise adds nothing.
+
+    This is Σ pixel·neighbour about the frame's mean, averaged over both directions.
+    """
+    stack = stack * mask
+    stack = (stack - np.nan_to_num(frame_means(stack, mask))[:, None, None].astype("f")) * mask
+    pairs = (stack[:, 1:], stack[:, :-1]), (stack[..., 1:], stack[..., :-1])
+    return np.asarray(sum(np.einsum("lij,lij->l", *pair) for pair in pairs) / 2)
 
 
 def wraps_around(amplitudes: np.ndarray, mask: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from ..forward.model import Model
 from ..forward.sweeps import flat_spectrum, sweep
 from ..forward.windows import Windows
 from ..optics.instruments import Instrument
-from .quality import frame_means
+from .quality import structure
 
 # The innermost frames are judged: they carry the signal, and overlap enough to expose a mistake.
 JUDGED_FRAMES = 21
@@ -28,19 +28,9 @@ def innermost(optics: Instrument, mask: np.ndarray) -> np.ndarray:
 
 
 def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray) -> float:
-    """The share of the frames' structure that is left in the residual.
-
-    Structure is what neighbouring pixels have in common, so noise adds nothing to either.
-    """
-
-    def structure(stack: np.ndarray) -> float:
-        stack = stack * mask
-        stack = (stack - frame_means(stack, mask)[:, None, None].astype(np.float32)) * mask
-        return float(
-            np.vdot(stack[:, 1:], stack[:, :-1]) + np.vdot(stack[..., 1:], stack[..., :-1])
-        )
-
-    return structure(amplitudes - predicted) / max(structure(amplitudes), 1e-9 * mask.sum())
+    """The share of the frames' structure that is left in the residual."""
+    left, whole = (structure(stack, mask).sum() for stack in (amplitudes - predicted, amplitudes))
+    return float(left / max(whole, 1e-9 * mask.sum()))
 
 
 def try_as_stated(

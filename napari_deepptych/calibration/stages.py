@@ -15,14 +15,14 @@ from ..progress import Progress
 from .estimate import Estimate
 from .fit import Fit, Part
 from .quality import frame_means, signed_square
-from .survey import BRIGHT
+from .survey import BRIGHT, SLACK
 
 # The guard band in pixels, beyond what aberration displaces: wider is more exact and slower.
 GUARD = 12
 # Frames of the first and second round. Near ones fix the pupil; far ones only cost time there.
 INNER, MIDDLE = 45, 110
 # Evaluations in each fit at standard effort.
-INNER_STEPS, SETTLING_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 40, 10, 20, 15, 15
+INNER_STEPS, SETTLING_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 30, 10, 20, 15, 15
 SWEEPS = 2
 # A frame lit within this many samples or radii of the pupil's rim may be half bright.
 RIM_SAMPLES, RIM_RADII = 2.5, 0.1
@@ -31,7 +31,8 @@ SLOW_SHARE = 0.2
 # Changes smaller than this, in samples or pixels RMS, are noise of the fit and are taken back.
 # A common offset is known less well, since it shows only as a tilt of the phase.
 LEAST_MOVE, LEAST_OFFSET = 0.2, 0.6
-K = dict(sw=1, rw=1.0)
+# Sweeps impose a frame, noise and all, so they take only those this many times above their noise.
+CLEAR_OF_NOISE = 2
 
 
 def guarded_shape(instruments: Collection[Instrument], frame_shape: Shape) -> Shape:
@@ -74,6 +75,9 @@ class Stages:
         self.distances = np.hypot(*centres_in_radii(estimate.optics).T)
         order = np.argsort(self.distances, kind="stable")
         self.order = order[np.isfinite(self.means[order])]
+        mean = frame_means(estimate.amplitudes, estimate.mask)
+        spread = self.means + estimate.pedestal - mean**2
+        self.clear = spread > CLEAR_OF_NOISE * estimate.noise
         self.taken = np.zeros(len(order), bool)
         self.work = 0.0  # frames evaluated so far
 
@@ -84,7 +88,8 @@ class Stages:
         inner = order[:INNER]
         inner = inner[~self._on_rim()[inner] | (inner == order[0])]
         yield from self._take_in(inner)
-        yield from self._fit("Calibrating the pupil", inner, [*shared, *own], INNER_STEPS, False)
+        yield from self._fit("Calibrating the gains", inner, [], SETTLING_STEPS)
+        yield from self._fit("Calibrating the pupil", inner, [*shared, *own], INNER_STEPS)
 
         middle = order[:MIDDLE]
         estimate.shaded |= self._on_rim()
@@ -124,7 +129,7 @@ class Stages:
             lit = new[self.bright[new] & (self.distances[new] < 1)]
             estimate.gains[lit] = np.sqrt(self.means[lit] / float(power(estimate.spectrum).sum()))
         passes, self.taken[new] = 1 if self.taken.any() else SWEEPS, True
-        new = new[~estimate.shaded[new]]
+        new = new[~estimate.shaded[new] & self.clear[new]]
         if not len(new):
             return
         light = signed_square(estimate.amplitudes[new]) - estimate.backgrounds[new, None, None]
@@ -132,30 +137,30 @@ class Stages:
         model = Model(
             estimate.pupils(new).windows(), coherent.astype(np.float32), estimate.mask[new]
         )
-        for _ in range(passes * K["sw"]):
+        for _ in range(passes):
             for _ in sweep(model, estimate.spectrum):
                 self.work += 1
                 yield self._progress("First estimate", 1.0)
 
     def _fit(
-        self, stage: str, frames: np.ndarray, free: list[Part], steps: int, reweigh: bool = True
+        self, stage: str, frames: np.ndarray, free: list[Part], steps: int
     ) -> Iterator[Progress]:
         """Fit; then weigh each frame by its residual, and shade those that need it."""
         estimate, fit = self.estimate, Fit(self.estimate, frames, free)
         for misfit in fit.run(round(steps * self.effort)):
             self.work += len(frames)
             yield self._progress(stage, misfit)
-        if reweigh:
-            noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
-            estimate.weights[frames] = (
-                np.median(noise) / np.maximum(noise, np.median(noise))
-            ) ** K["rw"]
-            slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
-            estimate.shaded[frames] |= slow & (self.distances[frames] < 1.5)
+        noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
+        typical = max(np.median(noise), 1e-7)
+        estimate.weights[frames] = typical / np.maximum(noise, typical)
+        slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
+        estimate.shaded[frames] |= slow & (self.distances[frames] < 1 + SLACK)
 
     def _progress(self, stage: str, misfit: float) -> Progress:
         count = len(self.order)
-        total = min(count, INNER) * INNER_STEPS + count * (SETTLING_STEPS + OUTER_STEPS)
+        total = min(count, INNER) * (SETTLING_STEPS + INNER_STEPS) + count * (
+            SETTLING_STEPS + OUTER_STEPS
+        )
         total += min(count, MIDDLE) * (SETTLING_STEPS + POSE_STEPS + SINGLE_STEPS)
         return Progress(stage, min(1.0, self.work / (total * self.effort + 2 * count)), misfit)
 
@@ -164,7 +169,6 @@ class Stages:
         estimate = self.estimate
         moves = (centres_in_radii(estimate.optics) - centres_in_radii(posed))[frames]
         sizes = np.hypot(*moves.T) * estimate.radius
-        print("singles", np.sqrt(np.mean(sizes**2)), sizes.max()) if K.get("v") else 0
         if np.sqrt(np.mean(sizes**2)) > LEAST_MOVE or sizes.max() > 4 * LEAST_MOVE:
             return True
         estimate.optics = moved(estimate.optics, centres_in_radii(posed))
@@ -180,7 +184,6 @@ class Stages:
         moves = (found.centres - stated.centres)[frames]
         offset = moves.mean(0)
         spread = np.sqrt(((moves - offset) ** 2).sum(1).mean())
-        print("pose", spread, offset, found.radii - stated.radii) if K.get("v") else 0
         if (
             max(spread, *np.abs(found.radii - stated.radii)) > LEAST_MOVE
             or np.hypot(*offset) > LEAST_OFFSET
