@@ -11,6 +11,9 @@ from ..errors import InputError
 
 COMMANDS = {
     "reconstruct": "Recover amplitude and phase from a stack.",
+    "field": "Reconstruct a large stack in tiles to OME-Zarr, or resume doing so.",
+    "export": "Write a whole field as pyramidal OME-TIFF.",
+    "series": "Reconstruct many stacks with one calibration.",
     "check": "Test whether a stack and its instrument agree.",
     "simulate": "Make a stack from an image.",
     "train": "Learn a prior from a folder of images.",

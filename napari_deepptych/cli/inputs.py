@@ -76,16 +76,18 @@ def chosen_optics(flags: dict[str, Any], stack: Stack) -> Instrument | None:
     return build_optics(values)
 
 
+def recording_fields(flags: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Acquisition` that the flags give, with their files read."""
+    given = {name: value for name, value in Recording(**flags) if value is not None}
+    return {name: read_array(v) if isinstance(v, Path) else v for name, v in given.items()}
+
+
 def open_acquisition(
     path: Path, instrument: dict[str, Any], recording: dict[str, Any]
 ) -> Acquisition:
     """Read a stack, and say what the reader left out or assumed."""
     stack = read_stack(path)
-    fields = {name: value for name, value in Recording(**recording) if value is not None}
-    for name, value in fields.items():
-        if isinstance(value, Path):
-            fields[name] = read_array(value)
-    acquisition = stack.acquisition(chosen_optics(instrument, stack), **fields)
+    acquisition = stack.acquisition(chosen_optics(instrument, stack), **recording_fields(recording))
     for note in stack.notes:
         typer.echo(note, err=True)
     return acquisition

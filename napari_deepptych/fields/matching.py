@@ -21,7 +21,9 @@ POWERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2)])
 BOWL = np.array([0, 0, 0, 0, 1, 1])
 # The cost of bending a tile, against that of a seam. Higher leaves more to the blend; lower
 # lets the errors at the tiles' edges bend the whole field.
-STIFFNESS = 0.003
+STIFFNESS = 0.03
+# Steps from cell to cell are far smaller than a tile's terms, so they stand against less.
+STEP_STIFFNESS = 1e-4
 
 
 class Seam(NamedTuple):
@@ -94,12 +96,13 @@ def _measure(
 
 def _solve(seams: list[Seam], count: int) -> np.ndarray:
     """Phases wrap, so fit their steps from cell to cell, then the pistons, then everything."""
-    fit = _least_squares([_steps(seam) for seam in seams], np.zeros((count, len(POWERS))))
+    fit = np.zeros((count, len(POWERS)))
+    fit = _least_squares([_steps(seam) for seam in seams], fit, STEP_STIFFNESS)
     pulls = np.zeros(count, complex)
     for seam in sorted(seams, key=lambda seam: seam.second):
         pulls[seam.second] += _left(seam, fit).sum() * np.exp(1j * fit[seam.second, 0])
         fit[seam.second, 0] = np.angle(pulls[seam.second])
-    return _least_squares(seams, fit)
+    return _least_squares(seams, fit, STIFFNESS)
 
 
 def _steps(seam: Seam) -> Seam:
@@ -117,7 +120,7 @@ def _left(seam: Seam, fit: np.ndarray) -> np.ndarray:
     return np.asarray(seam.ratios * np.exp(1j * added)).ravel()
 
 
-def _least_squares(seams: list[Seam], fit: np.ndarray) -> np.ndarray:
+def _least_squares(seams: list[Seam], fit: np.ndarray, stiffness: float) -> np.ndarray:
     """Improve `fit`. Bending costs, except for a bowl that all tiles have in common."""
     count, width = fit.shape
     normal, target = scipy.sparse.lil_array((fit.size, fit.size)), np.zeros(fit.size)
@@ -130,7 +133,7 @@ def _least_squares(seams: list[Seam], fit: np.ndarray) -> np.ndarray:
         target[unknowns] += weighted @ (design @ fit.ravel()[unknowns] - np.angle(left))
     # The unknowns are each tile's own terms, then the common bowl.
     spread = scipy.sparse.hstack([scipy.sparse.eye(fit.size), np.tile(BOWL, count)[:, None]])
-    costs = np.append(np.tile(np.where(POWERS.any(1), STIFFNESS, 1e-9), count), 1e-9)
+    costs = np.append(np.tile(np.where(POWERS.any(1), stiffness, 1e-9), count), 1e-9)
     system = spread.T @ normal.tocsr() @ spread + scipy.sparse.diags(costs)
     return np.asarray(spread @ spsolve(system.tocsc(), spread.T @ target)).reshape(fit.shape)
 

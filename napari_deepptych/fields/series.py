@@ -97,6 +97,14 @@ class SeriesRun:
         """The stacks that have been reconstructed or have failed, in their order."""
         return [entry for entry in self._entries.values() if entry is not None]
 
+    def summary(self) -> str:
+        """Count the results, those in doubt and the failures."""
+        reports = [entry.report for entry in self.entries if entry.report]
+        return (
+            f"{len(reports)} of {len(self.entries)} stacks were saved in {self.folder}; "
+            f"{sum(not report.trusted for report in reports)} of them are not trusted."
+        )
+
     def _advance(self) -> Iterator[Progress]:
         with connected(self._cluster) as client:
             pool = Pool[str](client)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from .arrangement import split_colours
 from .contents import Stack
 from .guards import reading, require_frames, require_room
 from .numbering import number_files
+from .spooling import is_large, spool
 
 PICTURE_SUFFIXES = (".png", ".bmp", ".jpg", ".jpeg")
 
@@ -59,25 +60,36 @@ def read_files(paths: Sequence[Path]) -> Stack:
         first, is_whole = _read_part(opening)
     if is_whole or len(files) == 1:
         return replace(first, notes=notes)
-    require_room((len(files), *first.frames.shape), first.frames.dtype)
-    parts = [first, *(_read_part(path)[0] for path in files[1:])]
-    for path, part in zip(files, parts, strict=True):
-        if _form(part) != _form(first):
-            raise InputError(
-                f"{path.name} holds {_form(part)} but {files[0].name} holds {_form(first)}. "
-                "Move out the one that is not a frame."
-            )
-    # (channels, frames, rows, columns). A black frame of a colour stack has come back grey.
-    blocks = [np.array(part.frames, ndmin=4, copy=None) for part in parts]
-    channels = max(map(len, blocks))
-    frames = np.concatenate([np.broadcast_to(b, (channels, *b.shape[1:])) for b in blocks], axis=1)
+    exposures: list[float] = []
+
+    def parts() -> Iterator[np.ndarray]:
+        for path in files:
+            part = first if path == files[0] else _read_part(path)[0]
+            if _form(part) != _form(first):
+                raise InputError(
+                    f"{path.name} holds {_form(part)} but {files[0].name} holds {_form(first)}. "
+                    "Move out the one that is not a frame."
+                )
+            exposures.extend(part.fields.get("exposure", ()))
+            yield part.frames
+
+    whole, dtype = (len(files), *first.frames.shape), first.frames.dtype
+    if first.frames.ndim == 2 and is_large(whole, dtype):
+        frames = spool(parts(), whole, dtype)[None]
+    else:
+        require_room(whole, dtype)
+        # (channels, frames, rows, columns). A black frame of a colour stack has come back grey.
+        blocks = [np.array(part, ndmin=4, copy=None) for part in parts()]
+        most = max(map(len, blocks))
+        frames = np.concatenate([np.broadcast_to(b, (most, *b.shape[1:])) for b in blocks], axis=1)
+    channels = len(frames)
     if frames.shape[1] == math.prod(shape) == len(files):
         frames = frames.reshape(channels, *shape, *frames.shape[-2:])
     return Stack(
         frames[0] if channels == 1 else frames,
         pixel_um=first.pixel_um,
         grid=(shape[0], shape[1]) if len(shape) == 2 else None,
-        fields={"exposure": [time for part in parts for time in part.fields.get("exposure", ())]},
+        fields={"exposure": exposures},
         notes=notes,
     )
 

@@ -11,6 +11,7 @@ import platformdirs
 import tifffile
 
 from ..errors import InputError
+from .guards import MAX_SAMPLES, require_room
 
 # Stacks of more bytes than this stay on disk. Smaller ones are faster to use from memory.
 LAZY_BYTES = 2**28
@@ -23,6 +24,8 @@ def is_large(shape: Sequence[int], dtype: Any) -> bool:
 
 def spool(planes: Iterable[np.ndarray], shape: Sequence[int], dtype: Any) -> np.ndarray:
     """Write planes end to end into a file that vanishes with the read-only array that maps it."""
+    if math.prod(shape) > MAX_SAMPLES:
+        require_room(shape, dtype)
     # The system's temporary folder is often memory itself.
     folder = platformdirs.user_cache_path("napari-deepptych", ensure_exists=True)
     size, free = math.prod(shape) * np.dtype(dtype).itemsize, shutil.disk_usage(folder).free

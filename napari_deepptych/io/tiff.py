@@ -15,6 +15,7 @@ from ..errors import InputError
 from .arrangement import split_colours
 from .contents import Stack
 from .guards import reading, require_frames, require_room
+from .spooling import is_large, mapped_series, spool
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 MICROMETRES = {"nm": 1e-3, "um": 1, "µm": 1, "μm": 1, "\\u00B5m": 1, "micron": 1, "microns": 1}
@@ -54,11 +55,12 @@ def needs_bigtiff(arrays: Iterable[np.ndarray]) -> bool:
 
 
 def read_series(series: tifffile.TiffPageSeries) -> np.ndarray:
-    """Decode one series, if it is complete and fits in memory."""
-    require_room(series.shape, series.dtype)
+    """Decode one series, if it is complete. A large one stays on disk."""
+    large = is_large(series.shape, series.dtype)
+    require_room(series.keyframe.shape if large else series.shape, series.dtype)
     if series.dataoffset is None and any(page is None for page in series):
         raise InputError("Some frames of the set are missing. Keep all its files in one folder.")
-    array = series.asarray()
+    array = mapped_series(series) if large else series.asarray()
     if array.shape != series.shape:
         raise InputError(TRUNCATED)
     return array
@@ -76,16 +78,20 @@ def read_frames(tiff: tifffile.TiffFile) -> Stack:
         )
     if (tiff.imagej_metadata or {}).get("images", 1) > sum(_pages(series) for series in parts):
         raise InputError(TRUNCATED)
-    require_room((sum(map(_pages, parts)), first.keyframe.size), first.dtype)
+    shape = (sum(map(_pages, parts)), *first.keyframe.shape)
+    require_room(shape[1:], first.dtype)
 
     if len(parts) == 1:
         array, axes = read_series(first), first.axes
     else:  # appended piece by piece, or one image for each frame
         if first.kind == "generic":  # grouped by compression, so no longer in the file's order
-            pieces = [page.asarray() for page in tiff.pages if not page.aspage().is_reduced]
+            pieces = (page.asarray() for page in tiff.pages if not page.aspage().is_reduced)
         else:
-            pieces = [read_series(series) for series in parts]
-        array = np.concatenate([piece.reshape(-1, *first.keyframe.shape) for piece in pieces])
+            pieces = (read_series(series) for series in parts)
+        if is_large(shape, first.dtype):
+            array = spool(pieces, shape, np.result_type(*(series.dtype for series in parts)))
+        else:
+            array = np.concatenate([piece.reshape(-1, *shape[1:]) for piece in pieces])
         axes = "I" + first.keyframe.axes
 
     page = first.keyframe

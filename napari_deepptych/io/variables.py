@@ -11,6 +11,7 @@ import numpy as np
 import scipy.io
 
 from .guards import require_room
+from .spooling import is_large
 
 Variables = dict[str, np.ndarray]
 
@@ -20,7 +21,8 @@ def load_variables(path: Path) -> Variables:
     suffix = path.suffix.lower()
     if suffix == ".npy":
         mapped = np.load(path, mmap_mode="r")
-        require_room(mapped.shape, mapped.dtype)
+        if is_large(mapped.shape, mapped.dtype):
+            return {"frames": mapped}
         return {"frames": np.array(mapped)}
     if suffix == ".npz":
         with zipfile.ZipFile(path) as archive:

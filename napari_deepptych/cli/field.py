@@ -1,0 +1,60 @@
+"""`napari-deepptych field`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..atomic import require_writable
+from ..io.instruments import save_optics
+from ..settings import Settings
+from .flags import with_flags
+from .inputs import INSTRUMENT_FLAGS, Recording, StackPath, open_acquisition, require_other_file
+from .running import INTERRUPTED, follow
+
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A dask scheduler, like tcp://host:8786, to work on."),
+]
+Afresh = Annotated[
+    bool, typer.Option("--overwrite", help="Start afresh, replacing the output if it exists.")
+]
+
+
+@with_flags("instrument_flags", INSTRUMENT_FLAGS)
+@with_flags("recording", Recording.model_fields)
+@with_flags("settings", Settings.model_fields)
+def field(
+    stack: StackPath,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The field, as NAME.ome.zarr.")],
+    save_instrument: Annotated[
+        Path | None, typer.Option(help="Also save the instrument, as calibrated, to this file.")
+    ] = None,
+    cluster: Address = None,
+    overwrite: Afresh = False,
+    settings: dict[str, Any],
+    recording: dict[str, Any],
+    instrument_flags: dict[str, Any],
+) -> None:
+    """Reconstruct a stack tile by tile, having refused an unusable output first."""
+    from ..fields.stored import FieldRun, require_field_path
+
+    require_field_path(output)
+    if save_instrument:
+        require_other_file(save_instrument, stack)
+        require_writable(save_instrument, overwrite=overwrite)
+    chosen = Settings(**settings)
+    acquisition = open_acquisition(stack, instrument_flags, recording)
+    run = FieldRun(acquisition, output, chosen, cluster=cluster, overwrite=overwrite)
+    if run.tiles:
+        typer.echo(f"Resuming after {len(run.tiles)} of {len(run.plan.places)} tiles.", err=True)
+    follow(run, lambda step: step.stage)
+    result = run.result()
+    typer.echo(result.report)
+    if result.report.stopped:
+        typer.echo(f"To resume {output}, repeat the command without --overwrite.")
+        raise typer.Exit(INTERRUPTED)
+    typer.echo(f"Saved {output}")
+    if save_instrument:
+        save_optics(result.optics, save_instrument, overwrite=overwrite)
