@@ -6,6 +6,9 @@ contributions:
     - id: napari-deepptych.reconstruct
       title: Reconstruct amplitude and phase
       python_name: napari_deepptych.gui.reconstruct:ReconstructWidget
+    - id: napari-deepptych.whole_field
+      title: Reconstruct a whole field or a series
+      python_name: napari_deepptych.gui.whole_field:WholeFieldWidget
     - id: napari-deepptych.train
       title: Train a prior
       python_name: napari_deepptych.gui.train:TrainWidget
@@ -30,13 +33,15 @@ contributions:
   widgets:
     - command: napari-deepptych.reconstruct
       display_name: Reconstruct
+    - command: napari-deepptych.whole_field
+      display_name: Whole field
     - command: napari-deepptych.train
       display_name: Train prior
     - command: napari-deepptych.compare
       display_name: Compare methods
   readers:
     - command: napari-deepptych.read
-      filename_patterns: ["*.tif", "*.tiff", "*.mat", "*.h5", "*.hdf5", "*.npz"]
+      filename_patterns: ["*.tif", "*.tiff", "*.mat", "*.h5", "*.hdf5", "*.npz", "*.zarr"]
       accepts_directories: true
   sample_data:
     - key: digit

@@ -88,7 +88,7 @@ def reconstructing(
     yield Update("Loading", 0)
     acquisition = acquire()
     placement = placement_of(acquisition, acquisition.optics, None)
-    run = dp.Run(acquisition, settings)
+    run = dp.start_run(acquisition, settings)
 
     def preview() -> LayerData | None:
         field = run.preview()

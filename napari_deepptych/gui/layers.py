@@ -60,6 +60,17 @@ class LayerAcquisition(Acquisition):
 
     placement: Placement = Placement("stack")
 
+    def crop(self, rows: slice, columns: slice) -> "LayerAcquisition":
+        """Return one window, whose result will lie over that part of the layer."""
+        from napari.utils.transforms import Affine
+
+        whole, (height, width) = self.placement, self.frame_shape
+        moves = {k: v for k, v in whole.options.items() if k in ("translate", "rotate", "shear")}
+        corner = rows.indices(height)[0], columns.indices(width)[0]
+        options = whole.options | {"translate": tuple(Affine(whole.scale, **moves)(corner))}
+        placement = Placement(f"{whole.name} region", whole.scale, options)
+        return LayerAcquisition(**vars(super().crop(rows, columns)), placement=placement)
+
 
 def stack_layer(stack: Stack) -> LayerData:
     """Describe the layer that shows a stack and remembers what its file said."""

@@ -14,6 +14,11 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
     """Claim results and stacks, and leave every other file to other readers."""
     if not isinstance(path, str):
         return None
+    if Path(path).suffix.lower() == ".zarr":
+        from ..io.ome_zarr import is_field, read_field
+        from .field_layers import whole_layers
+
+        return (lambda _: whole_layers(read_field(path))) if is_field(path) else None
     if is_result(path):
         return _open_result
     if is_stack(path):

@@ -18,7 +18,7 @@ from .layers import RESULT, STACK, add_layers, description_of, refill, result_la
 from .memory import recall, remember
 from .plots import Curve
 from .result_panel import ResultPanel
-from .script import script
+from .script import Call, script
 
 # These suit any stack, so they outlast a change of layer.
 LASTING = ("device", "effort")
@@ -77,6 +77,12 @@ class ReconstructWidget(Dock):
 
     def run(self) -> None:
         """Start reconstructing what the form describes."""
+        acquire, settings = self.described()
+        job = partial(reconstructing, acquire, settings)
+        self.worker.start(job, partial(self._show_result, script(acquire, settings)))
+
+    def described(self) -> tuple[Call, Settings]:
+        """Read the form for a run that is about to start, and remember it."""
         acquire, settings = self.acquisition.call(), Settings(**self.settings.read())
         remember("lasting", self._lasting())
         if not self._is_sample():  # expert settings suit one stack only, and could spoil the next
@@ -85,8 +91,7 @@ class ReconstructWidget(Dock):
                 self.acquisition.worth_remembering() | {"settings": self.settings.basic.read()},
             )
         self.curve.clear()
-        job = partial(reconstructing, acquire, settings)
-        self.worker.start(job, partial(self._show_result, script(acquire, settings)))
+        return acquire, settings
 
     def run_check(self) -> None:
         """Start checking what the form describes."""
