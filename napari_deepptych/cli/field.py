@@ -50,6 +50,7 @@ def field(
     if run.tiles:
         typer.echo(f"Resuming after {len(run.tiles)} of {len(run.plan.places)} tiles.", err=True)
     follow(run, lambda step: step.stage)
+    run.close()
     result = run.result()
     typer.echo(result.report)
     if result.report.stopped:

@@ -43,6 +43,7 @@ def series(
         overwrite=overwrite,
     )
     finished = follow(run, lambda step: step.stage)
+    run.close()
     for entry in run.entries:
         typer.echo(entry)
     if not finished:

@@ -79,7 +79,7 @@ class Pool(Generic[Key]):
 
             while not any(future.done() for future in self._running.values()):
                 yield Progress("On the cluster", 0.0, 1.0)
-                with suppress(TimeoutError):
+                with suppress(TimeoutError), self._client.as_current():
                     wait(list(self._running.values()), POLL_SECONDS, "FIRST_COMPLETED")
         key = next(k for k, task in self._running.items() if self._client is None or task.done())
         task = self._running.pop(key)

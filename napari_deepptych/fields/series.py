@@ -92,6 +92,10 @@ class SeriesRun:
     def __iter__(self) -> Iterator[Progress]:
         return self._steps
 
+    def close(self) -> None:
+        """Go no further, and let go of the cluster."""
+        self._steps.close()
+
     @property
     def entries(self) -> list[Entry]:
         """The stacks that have been reconstructed or have failed, in their order."""
@@ -105,7 +109,7 @@ class SeriesRun:
             f"{sum(not report.trusted for report in reports)} of them are not trusted."
         )
 
-    def _advance(self) -> Iterator[Progress]:
+    def _advance(self) -> Generator[Progress, None, None]:
         with connected(self._cluster) as client:
             pool = Pool[str](client)
             for name, acquire in self._stacks():

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ class FieldRun(Tiling):
     def _write(self, window: Window, field: np.ndarray) -> None:
         self._store.write(window, field)
 
-    def _advance(self) -> Iterator[Progress]:
+    def _advance(self) -> Generator[Progress, None, None]:
         if self._store.report.stopped:
             try:
                 yield from super()._advance()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Generator, Iterator, MutableMapping
 from functools import partial
 
 import numpy as np
@@ -67,6 +67,10 @@ class Tiling:
     def __iter__(self) -> Iterator[Progress]:
         return self._steps
 
+    def close(self) -> None:
+        """Go no further, and let go of the cluster."""
+        self._steps.close()
+
     def _write(self, window: Window, field: np.ndarray) -> None:
         """Put (channels, rows, columns) into the field, at these object pixels."""
         raise NotImplementedError
@@ -98,7 +102,7 @@ class Tiling:
         inherited = self._inherited or place != self._first
         return partial(solving, part, self.settings, self._prior, inherited)
 
-    def _advance(self) -> Iterator[Progress]:
+    def _advance(self) -> Generator[Progress, None, None]:
         yield from self._solve_tiles()
         misfit, count = self.report().misfit, len(self.plan.places)
         for done, (window, field) in enumerate(self._blended(), 1):

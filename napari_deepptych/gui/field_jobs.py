@@ -41,6 +41,7 @@ def filling(
             shown, layers = len(run.tiles), whole_layers(read_field(path), placement)
             yield Filled(update.stage, update.fraction, layers=tuple(layers))
         yield update
+    run.close()
     field = run.result()
     yield Filled("Finishing", 1, layers=tuple(whole_layers(field, placement)))
     return field.report
@@ -51,6 +52,7 @@ def running_series(begin: Callable[[], Any], stop: Event) -> Steps[tuple[str, bo
     yield Update("Loading", 0)
     run = begin()
     yield from paced(run, "misfit", None, stop)
+    run.close()
     lines = ["Stopped. " * stop.is_set() + run.summary(), *map(str, run.entries)]
     sound = all(entry.report and entry.report.trusted for entry in run.entries)
     return "\n".join(lines), stop.is_set() or not sound

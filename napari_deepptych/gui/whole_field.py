@@ -75,7 +75,9 @@ class WholeFieldWidget(ReconstructWidget):
         self.copy_button.visible = False
         buttons = row(
             self.action("Whole field", "Reconstruct every tile, to OME-Zarr.", self.run_field),
-            self.action("Series", "Reconstruct many stacks, with one calibration.", self.run_series),
+            self.action(
+                "Series", "Reconstruct many stacks, with one calibration.", self.run_series
+            ),
             self.action("Export", "Write the whole field as pyramidal OME-TIFF.", self.export),
         )
         self.layout().insertWidget(1, buttons)  # type: ignore[union-attr]
@@ -84,7 +86,9 @@ class WholeFieldWidget(ReconstructWidget):
     def draw(self) -> None:
         """Add a layer on which dragging draws a rectangle."""
         units = self.stack.value.units[-2:] if self.stack.value else None
-        shapes = self.viewer.add_shapes(name="region", ndim=2, face_color="transparent", units=units)
+        shapes = self.viewer.add_shapes(
+            name="region", ndim=2, face_color="transparent", units=units
+        )
         shapes.current_edge_color, shapes.mode = "yellow", "add_rectangle"
         self.region.reset_choices()
         self.region.value = shapes
@@ -124,7 +128,9 @@ class WholeFieldWidget(ReconstructWidget):
             )
 
         self.curve.clear()
-        self.worker.start(partial(running_series, begin), lambda end: self.say(end[0], alarm=end[1]))
+        self.worker.start(
+            partial(running_series, begin), lambda end: self.say(end[0], alarm=end[1])
+        )
 
     def export(self) -> None:
         """Ask for a file, and write the selected field to it, or else the topmost."""
@@ -177,7 +183,9 @@ class WholeFieldWidget(ReconstructWidget):
     def _output(self, ending: str) -> Path:
         layer, folder = self._layer(), self.destination.read().get("folder")
         if not folder and not layer.source.path:
-            raise InputError("This stack has no file. On the Field tab, choose a folder to save in.")
+            raise InputError(
+                "This stack has no file. On the Field tab, choose a folder to save in."
+            )
         folder = Path(folder).expanduser() if folder else Path(layer.source.path).parent
         return folder / f"{Path(layer.name).name}{ending}"
 

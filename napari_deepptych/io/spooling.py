@@ -11,6 +11,7 @@ import platformdirs
 import tifffile
 
 from ..errors import InputError
+from ..mapped import copied
 from .guards import MAX_SAMPLES, require_room
 
 # Stacks of more bytes than this stay on disk. Smaller ones are faster to use from memory.
@@ -47,9 +48,12 @@ def mapped_series(series: tifffile.TiffPageSeries) -> np.ndarray:
     """A read-only array of a TIFF series, of which only the parts in use take memory."""
     file = series.parent
     assert file is not None
+    if series.dataoffset is None:
+        planes = (series.asarray(key=index) for index in range(len(series)))
+        return spool(planes, series.shape, series.dtype)
     stored = series.dtype.newbyteorder(file.byteorder)
-    if series.dataoffset is not None and stored.isnative:
-        path = file.filehandle.path
-        return np.memmap(path, series.dtype, "r", series.dataoffset, series.shape)
-    pages = (series.asarray(key=index) for index in range(len(series)))
-    return spool(pages, series.shape, series.dtype)
+    mapped = np.memmap(file.filehandle.path, stored, "r", series.dataoffset, series.shape)
+    if stored.isnative:
+        return mapped
+    planes = (copied(mapped[index]) for index in np.ndindex(series.shape[:-2]))
+    return spool(planes, series.shape, series.dtype)
