@@ -148,9 +148,10 @@ def named_prior(
     prior: str | os.PathLike[str] | Prior | None, settings: dict[str, Any]
 ) -> tuple[Settings, Prior | None]:
     """The settings with the prior's name, and the prior itself if it came loaded."""
-    loaded = prior if isinstance(prior, Prior) else None
-    name = loaded.name if loaded else os.fspath(prior) if isinstance(prior, os.PathLike) else prior
-    return Settings(prior=name, **settings), loaded
+    if isinstance(prior, Prior):
+        return Settings(prior=prior.name, **settings), prior
+    name = os.fspath(prior) if isinstance(prior, os.PathLike) else prior
+    return Settings(prior=name, **settings), None
 
 
 def prior_in_use(settings: Settings, prior: Prior | None) -> Prior | None:
