@@ -26,7 +26,8 @@ def carried(optics: Instrument, source: Window, target: Window) -> Instrument:
     if isinstance(optics, LedArray):
         down, across = (middle(target) - middle(source)) * optics.pixel_um
         return optics.seen_from((down, across))
-    ratios = np.divide(*([span.stop - span.start for span in w] for w in (target, source)))
+    new, old = ([span.stop - span.start for span in window] for window in (target, source))
+    ratios = np.divide(new, old)
     if (ratios == 1).all():
         return optics
     down, across = (ratios * optics.aperture_px).tolist()

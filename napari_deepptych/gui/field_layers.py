@@ -21,12 +21,11 @@ def whole_layers(field: WholeField, placement: Placement | None = None) -> list[
     top = float(np.percentile(lit, 100 - CLIPPED_PERCENT))
     common = {"metadata": {FIELD: field}, "multiscale": len(field.levels) > 1, "cache": False}
     layers: list[LayerData] = []
-    for part, (suffix, colormap, own) in enumerate(
-        [
-            ("amplitude", "gray", {"contrast_limits": (0, 1.1 * top)}),
-            ("phase", "twilight_shifted", {"contrast_limits": (-np.pi, np.pi), "visible": False}),
-        ]
-    ):
+    parts: list[tuple[str, str, dict[str, Any]]] = [
+        ("amplitude", "gray", {"contrast_limits": (0, 1.1 * top)}),
+        ("phase", "twilight_shifted", {"contrast_limits": (-np.pi, np.pi), "visible": False}),
+    ]
+    for part, (suffix, colormap, own) in enumerate(parts):
         options = placement.keywords(suffix, upsample) | common | own
         levels: list[Any] = field.pyramid(part)
         for same in zip(*(image_layers(level, options, colormap) for level in levels), strict=True):
