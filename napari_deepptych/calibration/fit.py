@@ -23,6 +23,8 @@ Part = Literal["terms", "radius", "pose", "moves", "shifts", "table"]
 
 # Frequencies that few samples see move as if this share of the typical number saw them.
 DAMPING = 0.03
+# Frequencies that only graze a soft edge would have to be huge to matter, and are held at zero.
+LEAST_PASSED = 0.8
 # How far each unknown is expected to change within one fit, in radians, radii, pixels or as a
 # logarithm. This holds only those that the frames leave loose.
 EXPECTED = {
@@ -70,7 +72,8 @@ class Fit:
         self.counts = self._tensor(np.array([np.count_nonzero(frame) for frame in mask]))
         self.energy = float(np.vdot(weighted, weighted))
         coverage = self.windows.coverage(self.counts * self.gains.flatten().square()).flatten()
-        self.seen = coverage.nonzero()[:, 0]
+        passed = self.windows.coverage(torch.ones_like(self.counts)) > LEAST_PASSED
+        self.start, self.seen = estimate.spectrum * passed, passed.flatten().nonzero()[:, 0]
         coverage = coverage[self.seen, None]
         self.curvatures = {"spectrum": coverage + DAMPING * coverage.median(), **self._curvatures()}
         count = len(frames)
@@ -120,7 +123,7 @@ class Fit:
         return self.unchanged | {name: value * self.units[name] for name, value in unknowns.items()}
 
     def _inputs(self, changes: Unknowns) -> _Inputs:
-        start, pupil = self.estimate.spectrum, []
+        start, pupil = self.start, []
         if self.free:
             moves = self.pose @ changes["pose"] + changes["moves"]
             pupil = [
