@@ -1,7 +1,7 @@
 """The slow phase to add to each tile so that it agrees with its neighbours.
 
 Frames fix a tile's slow phase only weakly, and an LED's spherical wave puts the same bowl on
-every tile. So each tile gets a quadratic, and all are fitted at once to the overlaps.
+every tile. So each tile gets a polynomial, and all are fitted at once to the overlaps.
 """
 
 from collections.abc import Mapping
@@ -17,8 +17,9 @@ from .plan import Place, Plan, middle, scaled, shared
 from .tiles import Tile
 
 # Powers of the row and the column in each term.
-POWERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2)])
-BOWL = np.array([0, 0, 0, 0, 1, 1])
+POWERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (2, 2)])
+# What all tiles may have in common: a bowl, and how its corners fall short of it.
+COMMON = np.array([[0, 0, 0, 0, 1, 1, 0], [0, 0, 0, 0, 0, 0, 1]], float)
 # The cost of bending a tile, against that of a seam. Higher leaves more to the blend; lower
 # lets the errors at the tiles' edges bend the whole field.
 STIFFNESS = 0.03
@@ -44,7 +45,7 @@ def terms_at(plan: Plan, place: Place, rows: np.ndarray, columns: np.ndarray) ->
 def match(
     plan: Plan, tiles: Mapping[Place, Tile], upsample: int, *, curved: bool
 ) -> dict[Place, np.ndarray]:
-    """Return each tile's quadratic in radians, (channels, terms).
+    """Return each tile's polynomial in radians, (channels, terms).
 
     With `curved` light, one bowl across the whole field cannot be told from the specimen's own,
     and is taken out.
@@ -115,13 +116,13 @@ def _steps(seam: Seam) -> Seam:
 
 
 def _left(seam: Seam, fit: np.ndarray) -> np.ndarray:
-    """The seam's ratios once both tiles have their quadratic."""
+    """The seam's ratios once both tiles have their polynomial."""
     added = (seam.terms * fit[[seam.first, seam.second]]).sum((-2, -1))
     return np.asarray(seam.ratios * np.exp(1j * added)).ravel()
 
 
 def _least_squares(seams: list[Seam], fit: np.ndarray, stiffness: float) -> np.ndarray:
-    """Improve `fit`. Bending costs, except for a bowl that all tiles have in common."""
+    """Improve `fit`. Bending costs, except for what all tiles have in common."""
     count, width = fit.shape
     normal, target = scipy.sparse.lil_array((fit.size, fit.size)), np.zeros(fit.size)
     typical = np.mean([np.abs(seam.ratios).sum() for seam in seams]) or 1
@@ -131,9 +132,9 @@ def _least_squares(seams: list[Seam], fit: np.ndarray, stiffness: float) -> np.n
         unknowns = (width * np.array([[seam.first], [seam.second]]) + np.arange(width)).ravel()
         normal[np.ix_(unknowns, unknowns)] += weighted @ design
         target[unknowns] += weighted @ (design @ fit.ravel()[unknowns] - np.angle(left))
-    # The unknowns are each tile's own terms, then the common bowl.
-    spread = scipy.sparse.hstack([scipy.sparse.eye(fit.size), np.tile(BOWL, count)[:, None]])
-    costs = np.append(np.tile(np.where(POWERS.any(1), stiffness, 1e-9), count), 1e-9)
+    # The unknowns are each tile's own terms, then the common ones.
+    spread = scipy.sparse.hstack([scipy.sparse.eye(fit.size), np.tile(COMMON, count).T])
+    costs = np.append(np.tile(np.where(POWERS.any(1), stiffness, 1e-9), count), [1e-9, 1e-3])
     system = spread.T @ normal.tocsr() @ spread + scipy.sparse.diags(costs)
     return np.asarray(spread @ spsolve(system.tocsc(), spread.T @ target)).reshape(fit.shape)
 
@@ -142,6 +143,6 @@ def _bowl(plan: Plan, places: list[Place], slopes: np.ndarray) -> np.ndarray:
     """The one bowl that best explains the tiles' slopes, in each tile's terms."""
     centres = np.array([middle(plan.window(place)) for place in places]) / _unit(plan)
     centres -= centres.mean(0)
-    terms = np.tile(BOWL.astype(float), (len(places), 1))
+    terms = np.tile(COMMON[0], (len(places), 1))
     terms[:, 0], terms[:, 1:3] = (centres**2).sum(1), 2 * centres
     return np.asarray(terms * (slopes * centres).sum() / (2 * (centres**2).sum()))
