@@ -92,7 +92,7 @@ def check(acquisition: Acquisition) -> Check:
         f"{len(brightness)} frames, {np.sum(brightness > BRIGHT)} of them bright field; "
         f"neighbouring pupils overlap by {overlap:.0%}. "
     )
-    if found.tuned is not None and not found.correction:
+    if found.confirmed and not found.correction:
         summary += "Frame order and orientation fit the data."
     elif not found.correction and not found.contradiction:
         summary += "The bright-field frames are too few or too faint to confirm the orientation."

@@ -1,13 +1,17 @@
 """What calibration knows about one channel so far, and the forward model that follows from it."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..forward.model import Model, field_of, render, spectrum_of
+from ..optics.aberrations import stated_phase
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
@@ -22,6 +26,21 @@ SHADES = 5
 PEDESTAL = 1.0
 # Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
 FIRST_BACKGROUND = 0.7
+# The guard band in pixels, beyond what aberration displaces: wider is more exact and slower.
+GUARD = 12
+
+
+def guarded_shape(instruments: Collection[Instrument], frame_shape: Shape) -> Shape:
+    """Frames with a band wide enough that no light wraps around from the opposite side."""
+    rim = np.exp(2j * np.pi * np.arange(16) / 16)
+    displaced = 0.0
+    for optics in instruments:
+        outer, inner = (stated_phase(optics, r * rim.imag, r * rim.real) for r in (0.85, 0.75))
+        per_sample = np.abs(outer - inner).max() / 0.1 / optics.pupils(frame_shape).radii
+        displaced = max(displaced, float((per_sample * frame_shape).max()) / (2 * np.pi))
+    least = (side + min(GUARD + 2 * displaced, side / 2) for side in frame_shape)
+    rows, columns = (4 * next_fast_len(math.ceil(side / 4), real=True) for side in least)
+    return rows, columns
 
 
 @dataclass
@@ -99,6 +118,11 @@ class Estimate:
     def radius(self) -> float:
         """The pupil's radius, in samples of a frame's spectrum."""
         return float(self.optics.pupils(self.frame_shape).radii.mean())
+
+    def clear(self, factor: float) -> np.ndarray:
+        """Mark the frames that vary `factor` times more than their noise does."""
+        mean, square = (frame_means(self.amplitudes**n, self.mask) for n in (1, 2))
+        return np.asarray(square - mean**2 > factor * self.noise)
 
     def shades(self) -> tuple[np.ndarray, np.ndarray]:
         """Orthonormal cosines along rows and along columns, each (pixels, SHADES)."""

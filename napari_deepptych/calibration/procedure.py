@@ -13,11 +13,11 @@ from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import Progress
 from .check import NOTABLE_MOVE, bad_pixels, doubtful_kind, empty_frames
-from .estimate import Estimate
+from .estimate import Estimate, guarded_shape
 from .pupils import TERMS
-from .quality import signed_square, wraps_around
-from .residuals import EXACT, innermost, try_as_stated, unexplained
-from .stages import Stages, guarded_shape
+from .quality import signed_square, structure, wraps_around
+from .residuals import EXACT, JUDGED_FRAMES, innermost, try_as_stated, unexplained
+from .stages import MIDDLE, Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
 
 Answer = TypeVar("Answer")
@@ -27,7 +27,9 @@ SPARSE = 0.5
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
 # Calibrated models of real stacks leave up to 0.1 of the structure; wrong ones far more.
-MOST_UNEXPLAINED = 0.2
+MOST_UNEXPLAINED = 0.3
+# Only frames that vary this many times more than their noise are held to that.
+CLEAR_ENOUGH = 3
 # The bright field places pupils to about this many radii; smaller changes are left to the fit.
 SURVEY_PRECISION = 0.025
 
@@ -77,7 +79,7 @@ class Calibration:
 
     def __iter__(self) -> Iterator[Progress]:
         amplitudes, mask, stated = self._channel(self.middle)
-        periodic = wraps_around(amplitudes, mask)
+        periodic = self.acquisition.bayer is None and wraps_around(amplitudes, mask)
         if self.effort is None:
             brightness = relative_brightness(signed_square(amplitudes), mask)
             if cause := contradiction(brightness, centres_in_radii(stated)):
@@ -151,12 +153,17 @@ class Calibration:
 
     def _refine(self, found: Survey) -> Iterator[Progress]:
         count, shape = self.acquisition.channels, self.acquisition.frame_shape
-        starts = []
+        starts, middle = [], _starting_point(found)
         for index in range(count):
-            own = found
-            if index != self.middle:
-                own = yield from _reported(survey(*self._channel(index), rivals=False))
-            starts.append(_starting_point(own))
+            amplitudes, mask, stated = self._channel(index)
+            start = middle
+            if isinstance(stated, LedArray):
+                start = middle.replace(wavelength_nm=stated.wavelength_nm)
+            # Colours focus differently. In a mosaic, red and blue are too sparse to show how.
+            if index != self.middle and self.search and self.acquisition.bayer is None:
+                own = yield from _reported(survey(amplitudes, mask, stated, rivals=False))
+                start = _starting_point(own) if own.confirmed else start
+            starts.append(start)
         padded = guarded_shape(starts, shape)
         for index, start in enumerate(starts):
             amplitudes, mask, stated = self._channel(index)
@@ -169,19 +176,28 @@ class Calibration:
 
     def _conclude(self, left_as_stated: float) -> None:
         amplitudes, mask, stated = self._channel(self.middle)
-        estimate, frames = self.estimates[self.middle], innermost(stated, mask)
+        estimate, frames = self.estimates[self.middle], innermost(stated, mask, MIDDLE)
+        amplitudes, mask = amplitudes[frames], mask[frames]
         predicted = estimate.render(estimate.spectrum[0], frames)
-        left = unexplained(amplitudes[frames], predicted, mask[frames])
-        self.left = left
+        left = unexplained(*(stack[:JUDGED_FRAMES] for stack in (amplitudes, predicted, mask)))
         if left > WORTHWHILE * left_as_stated:
-            self.estimates, left = [], left_as_stated
+            self.estimates = []
         else:
             self.notes.append(_summary(estimate, stated))
+        clear = estimate.clear(CLEAR_ENOUGH)[frames]
+        if not clear.any():
+            self.doubt = (
+                "The frames show nothing but noise. Check the focus, the light and the mask."
+            )
+            return
+        amplitudes, predicted, mask = amplitudes[clear], predicted[clear], mask[clear]
+        shares = structure(amplitudes - predicted, mask) / (structure(amplitudes, mask) + 1e-30)
+        left = min(max(left, float(np.quantile(shares, 0.75))), left_as_stated)
         if left > MOST_UNEXPLAINED:
             self.doubt = (
-                f"Even calibrated, the model leaves {left:.0%} of the detail in the central frames "
-                "unexplained. Check the pixel size, the wavelength, the NA, the board's pitch and "
-                "distance, and that the specimen is thin and did not move."
+                f"Even calibrated, the model leaves {left:.0%} of the detail in many frames "
+                "unexplained. Check the frame order, the pixel size, the wavelength, the NA and "
+                "the board's pitch and distance, and that the specimen is thin and did not move."
             )
 
 

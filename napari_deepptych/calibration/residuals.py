@@ -21,10 +21,10 @@ EXACT = 1e-3
 ROUNDS, STEPS, SWEEPS = 4, 20, 3
 
 
-def innermost(optics: Instrument, mask: np.ndarray) -> np.ndarray:
+def innermost(optics: Instrument, mask: np.ndarray, count: int = JUDGED_FRAMES) -> np.ndarray:
     """The measured frames nearest to the centre."""
     order = np.argsort(optics.pupils(mask[0].shape).distances, kind="stable")
-    return np.asarray(order[mask.any((1, 2))[order]][:JUDGED_FRAMES])
+    return np.asarray(order[mask.any((1, 2))[order]][:count])
 
 
 def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray) -> float:

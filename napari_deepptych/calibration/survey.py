@@ -12,6 +12,7 @@ from ..optics.orientation import centres_in_radii, moved, pose_moves, rearranged
 from .bright_field import TERMS, BrightField, Guess
 from .lighting import other_orders
 from .quality import filled, frame_means, signed_square
+from .trials import try_focus
 
 # Frames above this share of the brightest are bright field; those below the other, dark field.
 BRIGHT, DARK = 0.35, 0.1
@@ -26,6 +27,9 @@ CONVINCING, CLEAR_LEAD = 0.3, 0.1
 RIVALS = 2
 # A turn of more than this is a wrong description, not a board slightly out of place.
 LARGE_TURN_DEG = 20
+# In short reconstructions, a rival must leave this many times less unexplained than the stated
+# geometry. Shares below the floor are all as good as each other.
+TRIAL_LEAD, TRIAL_FLOOR = 1.6, 0.02
 
 SIGN_OF_PHASE = (
     "No data can tell a board from the same board turned by 180°, which negates the phase: "
@@ -43,12 +47,14 @@ class Survey:
     tuned : the same with the pose and the aberration that the bright field shows, if it does
     correction : what was wrong with the stated instrument, if a clear answer was found
     contradiction : why no geometry fits, if so
+    confirmed : whether the bright field clearly fits `optics`
     """
 
     optics: Instrument
     tuned: Instrument | None = None
     correction: str | None = None
     contradiction: str | None = None
+    confirmed: bool = False
 
 
 class _Rival(NamedTuple):
@@ -70,7 +76,7 @@ def survey(
     bright = bright[np.argsort(-brightness[bright], kind="stable")][:MOST_FRAMES]
     undecided = Survey(optics, contradiction=misplaced)
     if len(bright) < FEWEST_FRAMES:
-        return undecided
+        return undecided if misplaced else (yield from _by_trial(amplitudes, mask, optics, rivals))
     field = BrightField(
         filled(intensities[bright], mask[bright]), optics.pupils(mask[0].shape).radii
     )
@@ -98,6 +104,25 @@ def survey(
     if evidence(best.guess) < CONVINCING or (best is stated and misplaced):
         return undecided
     return _adopt(optics, best, bright)
+
+
+def _by_trial(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, rivals: bool
+) -> Generator[None, None, Survey]:
+    """Search focus and the four square orientations, without the bright field's help."""
+    trials = []
+    for mirrored, angle in [(False, 0), (False, 90), (True, 0), (True, 90)][: 4 if rivals else 1]:
+        turned, cause, handicap = optics, None, 1.0
+        if mirrored or angle:
+            turned = rearranged(optics, matrix=_orientation(mirrored, angle))
+            cause, handicap = _contradicted(_orientation_in_words(mirrored, angle)), TRIAL_LEAD
+        left, defocus = yield from try_focus(amplitudes, mask, turned)
+        trials.append((max(left, TRIAL_FLOOR) * handicap, defocus, turned, cause))
+    _, defocus, turned, cause = min(trials, key=lambda trial: trial[0])
+    if defocus is None or optics.pupil is not None:
+        return Survey(turned, correction=cause)
+    tuned = with_terms_added(turned, defocus - stated_terms(turned, 1))
+    return Survey(turned, tuned, cause)
 
 
 def relative_brightness(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -139,22 +164,19 @@ def _plausible_orders(
             yield path, order
 
 
-def _turn(degrees: float) -> np.ndarray:
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return np.array([[cos, sin], [-sin, cos]])
+def _orientation(mirrored: bool, degrees: float) -> np.ndarray:
+    """The matrix that flips the rows if asked, and then turns clockwise."""
+    cos, sin = np.cos(np.radians(degrees)).round(12), np.sin(np.radians(degrees)).round(12)
+    return np.asarray(np.array([[cos, sin], [-sin, cos]]) * [-1 if mirrored else 1, 1])
 
 
-_FLIP = np.diag([-1.0, 1.0])
-_ORIENTATIONS = [
-    _turn(angle) @ mirror for mirror in (np.eye(2), _FLIP) for angle in (0, 45, 90, 135)
-]
+_ORIENTATIONS = [_orientation(flip, angle) for flip in (False, True) for angle in (0, 45, 90, 135)]
 
 
 def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
     """Carry what fits the bright frames over to the whole instrument."""
     guess, mirrored = rival.guess, bool(np.linalg.det(rival.matrix) < 0)
-    mirror = _FLIP if mirrored else np.eye(2)
-    before = centres_in_radii(optics)[rival.order[bright]] @ mirror
+    before = centres_in_radii(optics)[rival.order[bright]] @ _orientation(mirrored, 0)
     start, end = (
         (points - points.mean(0)) @ np.array([1j, 1]) for points in (before, guess.centres)
     )
@@ -166,11 +188,11 @@ def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
     angle = square if abs(angle - square) < LARGE_TURN_DEG else round(angle)
     correction = None
     if rival.path or mirrored or angle:
-        optics = rearranged(optics, matrix=_turn(angle).round(12) @ mirror, order=rival.order)
+        optics = rearranged(optics, matrix=_orientation(mirrored, angle), order=rival.order)
         cause = _orientation_in_words(mirrored, angle)
         if rival.path:
             cause = f"the frame order differs, as the frames were taken {rival.path}"
-        correction = f"The data contradict the stated geometry: {cause}."
+        correction = _contradicted(cause)
 
     centres, moves = centres_in_radii(optics), pose_moves(optics)[..., :4]
     pose = np.linalg.lstsq(moves[bright].reshape(-1, 4), (guess.centres - centres[bright]).ravel())[
@@ -179,7 +201,11 @@ def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
     tuned = moved(optics, centres + moves @ pose, guess.radius)
     if optics.pupil is None:
         tuned = with_terms_added(tuned, guess.terms - stated_terms(tuned, TERMS))
-    return Survey(optics, tuned, correction)
+    return Survey(optics, tuned, correction, confirmed=True)
+
+
+def _contradicted(cause: str) -> str:
+    return f"The data contradict the stated geometry: {cause}."
 
 
 def _orientation_in_words(mirrored: bool, angle: float) -> str:
