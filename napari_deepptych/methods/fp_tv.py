@@ -8,7 +8,8 @@ from .problem import Problem, Step
 
 # Stages and steps in all: with a calibrated start, with samples to spare, and with few.
 STARTED, AMPLE, SCARCE = (2, 24), (6, 90), (6, 420)
-SOFTNESS = 1.0
+# With few samples, early stages are soft, and expect the misfit to fall by this factor.
+SOFTNESS, TREND = 2.0, 0.15
 
 
 def solve(problem: Problem) -> Iterator[Step]:
@@ -26,10 +27,10 @@ def fit(estimate: FreeField, effort: float = 1.0) -> Iterator[Step]:
     steps = max(1, round(effort * problem.budget(steps)))
     stages = 1 if objective.poster else min(stages, steps)
     for stage in range(stages):
-        objective.softness = (
-            SOFTNESS if fresh and stage < stages // 2 and not problem.ample else 0.0
-        )
+        early = fresh and not problem.ample and stage < stages // 2
+        objective.softness = SOFTNESS if early else 0.0
         fitted = 0 if fresh and not stage else problem.samples / problem.redundancy
-        objective.learn_noise(estimate.misfit(), fitted)
+        trend = TREND if not problem.ample and stage < stages - 2 else 1.0
+        objective.learn_noise(estimate.misfit(), fitted, trend)
         for step, misfit in enumerate(estimate.descend(steps // stages)):
             yield Step("Fitting", stage / stages + (step + 1) / steps, misfit, estimate.field)

@@ -18,12 +18,12 @@ from .problem import Problem
 
 POSTER_TV_WEIGHT = 1e-4
 # λ₂ in units of the noise that reaches a pixel. More flattens texture; less lets noise through.
-TV_STRENGTH = 0.35
+TV_STRENGTH = 0.9
 # Where the noise is weaker than this share of the image's contrast, texture outweighs it, and λ₂
 # falls with the noise's square.
 TV_TAPER = 0.1
 # Gradients below this share of the pixel noise count quadratically, which speeds the descent.
-TV_ROUNDING = 0.2
+TV_ROUNDING = 0.5
 # The misfit of amplitudes of order 1 cannot be resolved below this in single precision.
 MIN_VARIANCE = 1e-12
 # A stage ends early once ten steps gain less than this share of the objective.
@@ -76,7 +76,7 @@ class Objective:
     def _variation(self, fields: Tensor) -> Tensor:
         problem, weight = self.problem, self.problem.settings.tv_weight
         noise = math.sqrt(self.variance / problem.density)  # per pixel
-        variation: Tensor = _TotalVariation.apply(fields, TV_ROUNDING * min(noise, 0.05))  # type: ignore[no-untyped-call]
+        variation: Tensor = _TotalVariation.apply(fields, TV_ROUNDING * noise)  # type: ignore[no-untyped-call]
         if self.poster:
             return (POSTER_TV_WEIGHT if weight is None else weight) * variation.square()
         if weight is None:
