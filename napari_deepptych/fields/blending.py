@@ -29,14 +29,14 @@ def blended(
                 continue
             rows, columns = (np.arange(s.start, s.stop) / upsample for s in scaled(zone, upsample))
             down, across = terms_at(plan, near, rows, columns)
-            phase = ((down * fits[near][:, None]) @ across.T).astype(np.float32)
-            part = tiles[near].field[:, *scaled(zone, upsample, plan.window(near))]
+            change = np.exp(((down * fits[near][:, None]) @ across.T).astype(np.complex64))
+            part = change * tiles[near].field[:, *scaled(zone, upsample, plan.window(near))]
             share = np.outer(
                 plan.rows.weights(near[0], rows), plan.columns.weights(near[1], columns)
             )
             share *= part.any()  # a tile that could not be solved is all zeros
             inside = scaled(zone, upsample, core)
-            total[:, *inside] += share * part * np.exp(1j * phase)
+            total[:, *inside] += share * part
             modulus[:, *inside] += share * np.abs(part)
             shares[inside] += share
         yield scaled(core, upsample), np.sign(total) * (modulus / np.maximum(shares, 1e-12))

@@ -1,11 +1,12 @@
-"""The slow phase to add to each tile so that it agrees with its neighbours.
+"""The slow phase and the gain to give each tile, so that it agrees with its neighbours.
 
-Frames fix a tile's slow phase only weakly, and an LED's spherical wave puts the same bowl on
-every tile. So each tile gets a polynomial, and all are fitted at once to the overlaps.
+Frames fix a tile's slow phase only weakly, an LED's spherical wave puts the same bowl on every
+tile, and calibrated gains leave the brightness a little open. So each tile is multiplied by the
+exponential of a complex polynomial, and all of those are fitted at once to the overlaps.
 """
 
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,17 +23,20 @@ POWERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (2, 2)])
 COMMON = np.array([[0, 0, 0, 0, 1, 1, 0], [0, 0, 0, 0, 0, 0, 1]], float)
 # The cost of bending a tile, against that of a seam. Higher leaves more to the blend; lower
 # lets the errors at the tiles' edges bend the whole field.
-STIFFNESS = 0.03
-# Steps from cell to cell are far smaller than a tile's terms, so they stand against less.
-STEP_STIFFNESS = 1e-4
+STIFFNESS, FREE, FIXED = 0.03, 1e-9, 1e9
+# The costs of the piston, of each other term, and of the common ones. Steps from cell to cell
+# are far smaller than a tile's terms, so they stand against less.
+STEP_COSTS = (FREE, *6 * [1e-4], FREE, 1e-3)
+PHASE_COSTS = (FREE, *6 * [STIFFNESS], FREE, 1e-3)
+GAIN_COSTS = (*7 * [STIFFNESS], FIXED, FIXED)
 
 
 class Seam(NamedTuple):
-    """What two tiles show in the cells of their overlap."""
+    """How two tiles differ in the cells of their overlap."""
 
     first: int
     second: int
-    ratios: np.ndarray  # (channels, rows, columns): first · conj(second)
+    ratios: np.ndarray  # (rows, columns): the angle is the difference, the modulus its weight
     terms: np.ndarray  # (rows, columns, 2, terms): of the first tile, and minus the second's
 
 
@@ -45,20 +49,26 @@ def terms_at(plan: Plan, place: Place, rows: np.ndarray, columns: np.ndarray) ->
 def match(
     plan: Plan, tiles: Mapping[Place, Tile], upsample: int, *, curved: bool
 ) -> dict[Place, np.ndarray]:
-    """Return each tile's polynomial in radians, (channels, terms).
+    """Return each tile's polynomial, (channels, terms): log gain, plus i times radians.
 
     With `curved` light, one bowl across the whole field cannot be told from the specimen's own,
     and is taken out.
     """
     places = sorted(tiles)
-    seams, slopes = _measure(plan, tiles, places, upsample)
-    fits = np.zeros((*slopes.shape[:2], len(POWERS)))  # (tiles, channels, terms)
-    for channel in range(fits.shape[1] if seams else 0):
-        fit = _solve([s._replace(ratios=s.ratios[channel]) for s in seams], len(places))
+    slopes = np.array([_slopes(plan, tiles[place].field, upsample) for place in places])
+    seams = [
+        _compare(plan, tiles, places, (place, near), upsample)
+        for place, (down, across) in product(places, [(0, 1), (1, 0)])
+        if (near := (place[0] + down, place[1] + across)) in tiles
+    ]
+    fits = np.zeros((*slopes.shape[:2], len(POWERS)), complex)  # (tiles, channels, terms)
+    for channel, both in enumerate(zip(*seams, strict=True)):
+        phases, gains = map(list, zip(*both, strict=True))
+        fit = _match_phases(phases, len(places))
         if curved:
             fit -= _bowl(plan, places, slopes[:, channel] + fit[:, 1:3])
         fit[:, 0] -= np.angle(np.exp(1j * fit[:, 0]).sum())
-        fits[:, channel] = fit
+        fits[:, channel] = _least_squares(gains, np.zeros_like(fit), GAIN_COSTS) + 1j * fit
     return dict(zip(places, fits, strict=True))
 
 
@@ -67,43 +77,48 @@ def _unit(plan: Plan) -> float:
     return max(plan.rows.size, plan.columns.size) / 2
 
 
-def _measure(
-    plan: Plan, tiles: Mapping[Place, Tile], places: list[Place], upsample: int
-) -> tuple[list[Seam], np.ndarray]:
-    """The seams, and each tile's mean phase gradient as (tiles, channels, 2)."""
-    pairs = [(a, b) for a, b in combinations(places, 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1]
-    seams = []
-    for pair in pairs:
-        zone = shared(*(plan.core(place, blended=True) for place in pair))
-        assert zone is not None
-        first, second = (
-            tiles[place].field[:, *scaled(zone, upsample, plan.window(place))] for place in pair
-        )
-        cell = plan.rows.blend
-        ratios = block_reduce(first * second.conj(), (1, cell * upsample, cell * upsample))
-        centres = [np.arange(span.start, span.stop, cell) + cell / 2 for span in zone]
-        terms = [np.einsum("it,jt->ijt", *terms_at(plan, place, *centres)) for place in pair]
-        opposed = np.stack([terms[0], -terms[1]], axis=2)
-        seams.append(Seam(places.index(pair[0]), places.index(pair[1]), ratios, opposed))
-    slopes = []
-    for place in places:
-        field, gap = tiles[place].field[:, ::upsample, ::upsample], plan.rows.blend
-        turns = [
-            (f[:, gap:] * f[:, :-gap].conj()).sum((1, 2)) for f in (field, field.swapaxes(1, 2))
-        ]
-        slopes.append(np.angle(turns).T * _unit(plan) / gap)
-    return seams, np.array(slopes)
+def _slopes(plan: Plan, field: np.ndarray, upsample: int) -> np.ndarray:
+    """A tile's mean phase gradient, (channels, 2)."""
+    field, gap = field[:, ::upsample, ::upsample], plan.rows.blend
+    turns = [(f[:, gap:] * f[:, :-gap].conj()).sum((1, 2)) for f in (field, field.swapaxes(1, 2))]
+    return np.asarray(np.angle(turns).T * _unit(plan) / gap)
 
 
-def _solve(seams: list[Seam], count: int) -> np.ndarray:
+def _compare(
+    plan: Plan,
+    tiles: Mapping[Place, Tile],
+    places: list[Place],
+    pair: tuple[Place, Place],
+    upsample: int,
+) -> list[tuple[Seam, Seam]]:
+    """For each channel, the difference in phase and that in log amplitude."""
+    zone, cell = shared(*(plan.core(place, blended=True) for place in pair)), plan.rows.blend
+    assert zone is not None
+    first, second = (tiles[p].field[:, *scaled(zone, upsample, plan.window(p))] for p in pair)
+    phases, one, other = (
+        block_reduce(values, (1, cell * upsample, cell * upsample))
+        for values in (first * second.conj(), np.abs(first), np.abs(second))
+    )
+    gains = one * other * np.exp(1j * (np.log(one + 1e-30) - np.log(other + 1e-30)))
+    centres = [np.arange(span.start, span.stop, cell) + cell / 2 for span in zone]
+    terms = [np.einsum("it,jt->ijt", *terms_at(plan, place, *centres)) for place in pair]
+    seam = Seam(places.index(pair[0]), places.index(pair[1]), phases, np.stack(terms, 2))
+    seam.terms[:, :, 1] *= -1
+    return [
+        (seam._replace(ratios=phase), seam._replace(ratios=gain))
+        for phase, gain in zip(phases, gains, strict=True)
+    ]
+
+
+def _match_phases(seams: list[Seam], count: int) -> np.ndarray:
     """Phases wrap, so fit their steps from cell to cell, then the pistons, then everything."""
     fit = np.zeros((count, len(POWERS)))
-    fit = _least_squares([_steps(seam) for seam in seams], fit, STEP_STIFFNESS)
+    fit = _least_squares([_steps(seam) for seam in seams], fit, STEP_COSTS)
     pulls = np.zeros(count, complex)
     for seam in sorted(seams, key=lambda seam: seam.second):
         pulls[seam.second] += _left(seam, fit).sum() * np.exp(1j * fit[seam.second, 0])
         fit[seam.second, 0] = np.angle(pulls[seam.second])
-    return _least_squares(seams, fit, STIFFNESS)
+    return _least_squares(seams, fit, PHASE_COSTS)
 
 
 def _steps(seam: Seam) -> Seam:
@@ -121,8 +136,8 @@ def _left(seam: Seam, fit: np.ndarray) -> np.ndarray:
     return np.asarray(seam.ratios * np.exp(1j * added)).ravel()
 
 
-def _least_squares(seams: list[Seam], fit: np.ndarray, stiffness: float) -> np.ndarray:
-    """Improve `fit`. Bending costs, except for what all tiles have in common."""
+def _least_squares(seams: list[Seam], fit: np.ndarray, costs: tuple[float, ...]) -> np.ndarray:
+    """The polynomials that close the seams, with differences unwrapped as `fit` suggests."""
     count, width = fit.shape
     normal, target = scipy.sparse.lil_array((fit.size, fit.size)), np.zeros(fit.size)
     typical = np.mean([np.abs(seam.ratios).sum() for seam in seams]) or 1
@@ -134,8 +149,8 @@ def _least_squares(seams: list[Seam], fit: np.ndarray, stiffness: float) -> np.n
         target[unknowns] += weighted @ (design @ fit.ravel()[unknowns] - np.angle(left))
     # The unknowns are each tile's own terms, then the common ones.
     spread = scipy.sparse.hstack([scipy.sparse.eye(fit.size), np.tile(COMMON, count).T])
-    costs = np.append(np.tile(np.where(POWERS.any(1), stiffness, 1e-9), count), [1e-9, 1e-3])
-    system = spread.T @ normal.tocsr() @ spread + scipy.sparse.diags(costs)
+    ridge = scipy.sparse.diags(np.array(count * costs[:width] + costs[width:]))
+    system = spread.T @ normal.tocsr() @ spread + ridge
     return np.asarray(spread @ spsolve(system.tocsc(), spread.T @ target)).reshape(fit.shape)
 
 

@@ -47,19 +47,20 @@ def test_error_along_seams_is_within_a_tenth_of_that_elsewhere(microscope):
 
 
 @pytest.mark.parametrize("bowl", [0, 3])
-def test_matching_undoes_pistons_tilts_and_a_bowl_that_wrap(bowl):
+def test_matching_undoes_gains_and_pistons_tilts_and_a_bowl_that_wrap(bowl):
     rng, plan = np.random.default_rng(0), Plan(Axis(250, 96, 32), Axis(200, 96, 32))
     truth = (1 + rng.random((500, 400))) * np.exp(0.5j * rng.standard_normal((500, 400)))
     tiles, offsets = {}, np.indices((192, 192)) / 96 - 1
     for place in plan.places:
         wrong = rng.uniform(-9, 9) + np.tensordot(rng.normal(0, 0.5, 2), offsets, 1)
         wrong += bowl * (offsets**2).sum(0)
-        field = truth[scaled(plan.window(place), 2)] * np.exp(1j * wrong)
+        field = truth[scaled(plan.window(place), 2)] * np.exp(rng.uniform(-0.1, 0.1) + 1j * wrong)
         tiles[place] = Tile(field[None], None, None, None)
     ratio = np.zeros_like(truth)
     for window, part in blended(plan, tiles, 2, curved=True):
         ratio[window] = part[0] / truth[window]
-    np.testing.assert_allclose(np.abs(ratio), 1, atol=1e-4)
+    np.testing.assert_allclose(np.abs(ratio), 1, atol=0.06)
+    assert np.abs(np.diff(np.abs(ratio))).max() < 1e-3
     steps = [np.angle(r[1:] * r[:-1].conj()) for r in (ratio, ratio.T)]
     assert max(np.abs(step - step.mean()).max() for step in steps) < 0.02
 
