@@ -45,9 +45,8 @@ def simulated(seeds: int = 3, cases: str = "plain,misaligned,quarter,dim,disc") 
     """Mean errors and median seconds on the simulated microscope."""
     scope, peer = simulator.Microscope(), importlib.util.find_spec("PtyLab") is not None
     print(f"{torch.get_num_threads()} threads\n")
-    print(
-        "| case | error | piston and tilt only | seconds | PtyLab: error | piston and tilt only | seconds |"
-    )
+    columns = "error | piston and tilt only | seconds"
+    print(f"| case | {columns} | PtyLab: {columns} |")
     print("| --- " * 7 + "|")
     for case in filter(CASES.__contains__, cases.split(",")):
         field, rows = simulator.specimen(scope), []

@@ -1,4 +1,4 @@
-"""The public real stacks with the numbers from their data sheets, and agreement on hidden blocks."""
+"""The public real stacks as their data sheets describe them, and agreement on hidden blocks."""
 
 from pathlib import Path
 

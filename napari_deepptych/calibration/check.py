@@ -179,7 +179,7 @@ def doubtful_kind(
 ) -> Iterator[Finding]:
     """Notice amplitudes that are taken for intensities, or the reverse."""
     other, exponent = ("amplitude", 2.0) if acquisition.kind == "intensity" else ("intensity", 0.5)
-    if fits_better(amplitudes, mask, optics.pupils(acquisition.frame_shape), exponent):
+    if fits_better(amplitudes, mask, optics, exponent):
         yield Finding(
             f"The frames seem to hold {other} values, not {acquisition.kind}: the dark field's "
             "brightness does not match the contrast. If exposures differed, give those instead.",

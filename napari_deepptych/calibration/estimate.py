@@ -82,14 +82,16 @@ class Estimate:
         level = np.median(means[means >= BRIGHT * np.nanmax(means)])
         variances = noise_variances(intensities, mask)
         dim = means <= np.nanmedian(means)
-        variance, size = variances[dim].mean(), frame_means(np.abs(intensities), mask)[dim].mean()
-        photon = variance / (size + 1e-30)  # under shot noise
+        variance, typical = (
+            variances[dim].mean(),
+            frame_means(np.abs(intensities), mask)[dim].mean(),
+        )
+        photon = variance / (typical + 1e-30)  # under shot noise
         pedestal = float(PEDESTAL * max(variance**0.5, photon) + 1e-8 * level)
         intensities += np.float32(pedestal)
         raised = np.copysign(np.sqrt(np.abs(intensities)), intensities) * mask
-        spectrum = torch.zeros(
-            1, padded[0] * upsample, padded[1] * upsample, device=device
-        ).cfloat()
+        size = 1, padded[0] * upsample, padded[1] * upsample
+        spectrum = torch.zeros(size, dtype=torch.cfloat, device=device)
         spectrum[0, 0, 0] = float(np.sqrt(level))
         darkest = np.clip(np.nanmin(means), 0, level / 30)
         guard = ((0, 0), (0, padded[0] - rows), (0, padded[1] - columns))
@@ -143,7 +145,7 @@ class Estimate:
         frames = np.arange(len(self.mask)) if frames is None else frames
         weights = self.weights[frames, None, None].astype(np.float32)
         windows = self.pupils(frames).windows()
-        gains = torch.from_numpy(self.gains[frames, None, None] * weights).to(windows.pupils)
+        gains = windows.pupils.new_tensor(self.gains[frames, None, None] * weights)
         return Model(
             replace(windows, pupils=windows.pupils * gains),
             (self.amplitudes[frames] - self._uneven_light(frames)) * weights,
@@ -186,7 +188,7 @@ class Estimate:
             places = np.arange(padded * self.upsample) / self.upsample
             places[places > (side + padded) / 2] -= padded  # the ramp breaks inside the guard band
             ramps.append(np.exp(2j * np.pi * turns * places / side))
-        tilt = torch.from_numpy(np.outer(*ramps).astype(np.complex64)).to(self.spectrum.device)
+        tilt = self.spectrum.new_tensor(np.outer(*ramps))
         self.spectrum = spectrum_of(field_of(self.spectrum) * tilt)
         self.optics = moved(self.optics, centres_in_radii(self.optics) + offset)
 

@@ -7,20 +7,23 @@ brightness of dark-field ones. The two agree only if the frames are taken for wh
 import numpy as np
 import scipy.fft
 
-from ..optics.instruments import Pupils
+from ..optics.instruments import Instrument, Pupils
 from .quality import filled
+from .residuals import innermost
 
-# The stated kind is doubted when it misses by the first factor and the other by less than the second.
+# The stated kind is doubted if it misses by the first factor, and the other by under the second.
 FAR_OFF, NEAR = 8, 4
 # Dark-field frames this many radii out are compared: near ones leak, far ones are noise.
 DARK_FIELD = (1.1, 1.7)
 FRAMES = 6
 
 
-def fits_better(amplitudes: np.ndarray, mask: np.ndarray, pupils: Pupils, exponent: float) -> bool:
+def fits_better(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, exponent: float
+) -> bool:
     """Say whether `amplitudes ** exponent` are clearly the true amplitudes."""
-    order = np.argsort(pupils.distances, kind="stable")
-    order = order[mask.any((1, 2))[order]]
+    order = innermost(optics, mask, len(mask))
+    pupils = optics.pupils(mask[0].shape)
     distances = pupils.distances[order]
     bright = order[distances < 0.9][-FRAMES:]
     dark = order[(distances > DARK_FIELD[0]) & (distances < DARK_FIELD[1])][:FRAMES]

@@ -1,7 +1,6 @@
 """Settling positions where the data leave them open, or ask for no change."""
 
 import numpy as np
-import torch
 
 from ..forward.model import power
 from ..optics.instruments import CameraArray, Instrument
@@ -62,5 +61,5 @@ def align(estimate: Estimate, frame: int) -> None:
         np.exp(-2j * np.pi * np.fft.fftfreq(side) * pixels * estimate.upsample)
         for side, pixels in zip(estimate.spectrum.shape[1:], shift, strict=True)
     )
-    estimate.spectrum = estimate.spectrum * torch.from_numpy(np.outer(*ramps)).to(estimate.spectrum)
+    estimate.spectrum = estimate.spectrum * estimate.spectrum.new_tensor(np.outer(*ramps))
     estimate.optics = optics.replace(shifts_px=optics.shifts_px - shift)

@@ -8,16 +8,16 @@ import torch
 
 from ..acquisition import Acquisition
 from ..errors import InputError
-from ..optics.aberrations import stated_terms
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import Progress
-from .check import NOTABLE_MOVE, bad_pixels, doubtful_kind, empty_frames
+from ..settings import Settings
+from .check import bad_pixels, doubtful_kind, empty_frames
+from .conclusions import doubt, left_by, summary
 from .estimate import Estimate, guarded_shape
-from .pupils import TERMS
-from .quality import signed_square, structure, wraps_around
-from .residuals import EXACT, JUDGED_FRAMES, innermost, try_as_stated, unexplained
-from .stages import MIDDLE, Stages
+from .quality import signed_square, wraps_around
+from .residuals import EXACT, try_as_stated
+from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
 
 Answer = TypeVar("Answer")
@@ -26,10 +26,7 @@ Answer = TypeVar("Answer")
 SPARSE = 0.5
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
-# Calibrated models of real stacks leave up to 0.1 of the structure; wrong ones far more.
-MOST_UNEXPLAINED = 0.3
-# Only frames that vary this many times more than their noise are held to that.
-CLEAR_ENOUGH = 3
+EFFORT = {"standard": 1.0, "thorough": 2.5}
 # The bright field places pupils to about this many radii; smaller changes are left to the fit.
 SURVEY_PRECISION = 0.025
 
@@ -41,9 +38,9 @@ class Calibration:
     ----------
     amplitudes : (channels, frames, rows, columns) array
         Those of `acquisition`, scaled to order 1.
-    effort : float or None
-        Scales the number of steps. With None nothing is searched or fitted, and only a geometry
-        that the frames' brightness contradicts is refused.
+    settings : Settings
+        At fast effort nothing is searched or fitted, and only a geometry that the frames'
+        brightness contradicts is refused.
 
     Attributes
     ----------
@@ -56,21 +53,12 @@ class Calibration:
         self,
         acquisition: Acquisition,
         amplitudes: np.ndarray,
+        settings: Settings,
         upsample: int,
         device: torch.device,
-        *,
-        effort: float | None = 1.0,
-        free_pupil: bool = False,
-        search: bool = True,
     ) -> None:
-        self.search = search
         self.acquisition, self.amplitudes = acquisition, amplitudes
-        self.upsample, self.device, self.effort, self.free_pupil = (
-            upsample,
-            device,
-            effort,
-            free_pupil,
-        )
+        self.settings, self.upsample, self.device = settings, upsample, device
         self.mask = acquisition.measured.reshape(amplitudes.shape)
         self.middle = acquisition.channels // 2
         self.estimates: list[Estimate] = []
@@ -80,7 +68,7 @@ class Calibration:
     def __iter__(self) -> Iterator[Progress]:
         amplitudes, mask, stated = self._channel(self.middle)
         periodic = self.acquisition.bayer is None and wraps_around(amplitudes, mask)
-        if self.effort is None:
+        if self.settings.effort == "fast":
             brightness = relative_brightness(signed_square(amplitudes), mask)
             if cause := contradiction(brightness, centres_in_radii(stated)):
                 raise InputError(f"{cause} With standard effort, other orders are tried.")
@@ -93,7 +81,7 @@ class Calibration:
         if left < EXACT:
             return
         found = Survey(stated)
-        if self.search:
+        if self.settings.search:
             found = yield from _reported(survey(*self._channel(self.middle)))
         if found.contradiction:
             raise InputError(f"{found.contradiction} None of the usual orders fits either.")
@@ -113,11 +101,9 @@ class Calibration:
         if len(self.estimates) <= self.middle:
             return stated
         found = self.estimates[self.middle].optics
-        return (
-            found.replace(wavelength_nm=stated.wavelength_nm)
-            if isinstance(stated, LedArray)
-            else found
-        )
+        if isinstance(stated, LedArray):
+            return found.replace(wavelength_nm=stated.wavelength_nm)
+        return found
 
     def _channel(self, index: int) -> tuple[np.ndarray, np.ndarray, Instrument]:
         return self.amplitudes[index], self.mask[index], self.acquisition.optics.channel(index)
@@ -127,7 +113,7 @@ class Calibration:
         return self.acquisition.bayer is None and np.count_nonzero(mask) < SPARSE * used
 
     def _left_as_stated(self, periodic: bool) -> Generator[Progress, None, float]:
-        if not periodic or self.free_pupil:
+        if not periodic or self.settings.free_pupil:
             return np.inf
         return (yield from _reported(try_as_stated(*self._channel(self.middle), self.device)))
 
@@ -138,13 +124,9 @@ class Calibration:
         if found.correction:
             stack = stack.replace(optics=placed_like(stack.optics, found.optics))
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
-        self.notes += [
-            finding.message for finding in doubtful_kind(stack, amplitudes, mask, optics)
-        ]
-        for finding in [
-            *bad_pixels(stack, amplitudes, mask),
-            *empty_frames(amplitudes, mask, optics),
-        ]:
+        self.notes += [kind.message for kind in doubtful_kind(stack, amplitudes, mask, optics)]
+        unusable = [*bad_pixels(stack, amplitudes, mask), *empty_frames(amplitudes, mask, optics)]
+        for finding in unusable:
             stack = finding.apply(stack)
             self.notes.append(f"{finding.message} They were left out.")
         if stack is not self.acquisition:
@@ -160,7 +142,7 @@ class Calibration:
             if isinstance(stated, LedArray):
                 start = middle.replace(wavelength_nm=stated.wavelength_nm)
             # Colours focus differently. In a mosaic, red and blue are too sparse to show how.
-            if index != self.middle and self.search and self.acquisition.bayer is None:
+            if index != self.middle and self.settings.search and self.acquisition.bayer is None:
                 own = yield from _reported(survey(amplitudes, mask, stated, rivals=False))
                 start = _starting_point(own) if own.confirmed else start
             starts.append(start)
@@ -168,37 +150,21 @@ class Calibration:
         for index, start in enumerate(starts):
             amplitudes, mask, stated = self._channel(index)
             upsample = max(self.upsample, stated.pupils(shape).upsample(shape))
-            self.estimates.append(
-                Estimate.blank(amplitudes, mask, start, padded, upsample, self.device)
-            )
-            for progress in Stages(self.estimates[-1], stated, self.effort or 1, self.free_pupil):
+            estimate = Estimate.blank(amplitudes, mask, start, padded, upsample, self.device)
+            self.estimates.append(estimate)
+            effort = EFFORT[self.settings.effort]
+            for progress in Stages(estimate, stated, effort, self.settings.free_pupil):
                 yield progress._replace(fraction=(index + progress.fraction) / count)
 
     def _conclude(self, left_as_stated: float) -> None:
         amplitudes, mask, stated = self._channel(self.middle)
-        estimate, frames = self.estimates[self.middle], innermost(stated, mask, MIDDLE)
-        amplitudes, mask = amplitudes[frames], mask[frames]
-        predicted = estimate.render(estimate.spectrum[0], frames)
-        left = unexplained(*(stack[:JUDGED_FRAMES] for stack in (amplitudes, predicted, mask)))
-        if left > WORTHWHILE * left_as_stated:
-            self.estimates = []
+        estimate = self.estimates[self.middle]
+        central, worst = left_by(estimate, amplitudes, mask)
+        if central > WORTHWHILE * left_as_stated:
+            self.estimates, self.doubt = [], doubt(left_as_stated)
         else:
-            self.notes.append(_summary(estimate, stated))
-        clear = estimate.clear(CLEAR_ENOUGH)[frames]
-        if not clear.any():
-            self.doubt = (
-                "The frames show nothing but noise. Check the focus, the light and the mask."
-            )
-            return
-        amplitudes, predicted, mask = amplitudes[clear], predicted[clear], mask[clear]
-        shares = structure(amplitudes - predicted, mask) / (structure(amplitudes, mask) + 1e-30)
-        left = min(max(left, float(np.quantile(shares, 0.75))), left_as_stated)
-        if left > MOST_UNEXPLAINED:
-            self.doubt = (
-                f"Even calibrated, the model leaves {left:.0%} of the detail in many frames "
-                "unexplained. Check the frame order, the pixel size, the wavelength, the NA and "
-                "the board's pitch and distance, and that the specimen is thin and did not move."
-            )
+            self.notes.append(summary(estimate, stated))
+            self.doubt = doubt(np.maximum(central, worst))
 
 
 def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:
@@ -216,28 +182,7 @@ def _starting_point(found: Survey) -> Instrument:
     if found.tuned is None:
         return found.optics
     tuned, stated = found.tuned.pupils((1, 1)), found.optics.pupils((1, 1))
-    moves = ((tuned.centres - stated.centres) / stated.radii)[
-        stated.distances <= max(1, stated.distances.min())
-    ]
+    near = stated.distances <= max(1, stated.distances.min())
+    moves = (tuned.centres - stated.centres)[near] / stated.radii
     change = max(np.hypot(*moves.T).mean(), *np.abs(tuned.radii / stated.radii - 1))
     return found.tuned if change > SURVEY_PRECISION else placed_like(found.tuned, found.optics)
-
-
-def _summary(estimate: Estimate, stated: Instrument) -> str:
-    found = estimate.optics
-    terms = stated_terms(found, TERMS)
-    parts = [f"aberration {np.linalg.norm(terms):.2f} rad RMS"]
-    if isinstance(found, LedArray):
-        parts = [
-            f"defocus {found.defocus_um:+.0f} µm",
-            f"other aberration {np.linalg.norm(terms[1:]):.2f} rad RMS",
-        ]
-        parts += [f"NA {found.na:.3f}"]
-    before, after = stated.pupils((1, 1)), found.pupils((1, 1))
-    move = np.hypot(*((after.centres - before.centres) / before.radii).T).mean()
-    parts.append(
-        f"pupils moved by {move:.1%} of their radius" if move > 1e-9 else "positions as stated"
-    )
-    low, high = np.percentile(estimate.gains[estimate.mask.any((1, 2))] ** 2, [5, 95])
-    parts.append(f"brightness of frames {low:.2f} to {high:.2f}")
-    return f"Calibrated: {', '.join(parts)}."

@@ -24,7 +24,7 @@ ROUNDS, STEPS, SWEEPS = 4, 20, 3
 def innermost(optics: Instrument, mask: np.ndarray, count: int = JUDGED_FRAMES) -> np.ndarray:
     """The measured frames nearest to the centre."""
     order = np.argsort(optics.pupils(mask[0].shape).distances, kind="stable")
-    return np.asarray(order[mask.any((1, 2))[order]][:count])
+    return np.asarray(order[np.isin(order, np.flatnonzero(mask.any((1, 2))))][:count])
 
 
 def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray) -> float:

@@ -72,7 +72,9 @@ def survey(
     brightness = relative_brightness(intensities, mask)
     centres = centres_in_radii(optics)
     misplaced = contradiction(brightness, centres)
-    bright = np.flatnonzero(brightness > BRIGHT)
+    bright, stated_bright = np.flatnonzero(brightness > BRIGHT), np.hypot(*centres.T) < 1
+    if len(bright) > 3 * stated_bright.sum():  # exposures were evened out, and tell nothing
+        bright = bright[stated_bright[bright]]
     bright = bright[np.argsort(-brightness[bright], kind="stable")][:MOST_FRAMES]
     undecided = Survey(optics, contradiction=misplaced)
     if len(bright) < FEWEST_FRAMES:
@@ -99,7 +101,8 @@ def survey(
     needed = max(CONVINCING, 0 if misplaced else evidence(stated.guess) + CLEAR_LEAD)
     for rival in sorted(candidates, key=lambda rival: -rival.guess.score)[:RIVALS]:
         guess = yield from field.refine(rival.guess)
-        if evidence(guess) > needed:
+        inside = np.hypot(*guess.centres.T).max() < (1 + SLACK / 2) * guess.radius
+        if inside and evidence(guess) > needed and abs(guess.radius - 1) < SLACK:
             best, needed = rival._replace(guess=guess), evidence(guess) + CLEAR_LEAD / 4
     if evidence(best.guess) < CONVINCING or (best is stated and misplaced):
         return undecided
@@ -138,8 +141,9 @@ def contradiction(brightness: np.ndarray, centres: np.ndarray) -> str | None:
     """
     distances = np.hypot(*centres.T)
     outside = np.flatnonzero((brightness > BRIGHT) & (distances > 1 + SLACK))
-    inside = (brightness < DARK) & (distances < max(1 - SLACK, distances.min() + 1e-6))
-    if not (len(outside) and inside.any() and np.nanmedian(brightness) < BRIGHT):
+    dark, central = brightness < DARK, distances < max(1 - SLACK, distances.min() + 1e-6)
+    middle_is_dark = dark[central].any() or 2 * dark[distances < 1].sum() > (distances < 1).sum()
+    if not (len(outside) and middle_is_dark and np.nanmedian(brightness) < BRIGHT):
         return None
     listed = ", ".join(map(str, outside[:6])) + (", ..." if len(outside) > 6 else "")
     return (
@@ -154,7 +158,15 @@ def _plausible_orders(
 ) -> Iterator[tuple[str | None, np.ndarray]]:
     """The distinct orders that keep the bright frames together, the stated one first."""
     centres, seen = centres_in_radii(optics), set()
-    for path, order in [(None, np.arange(len(centres))), *other_orders(optics)]:
+    ranks = np.argsort(np.argsort(np.nan_to_num(brightness)))
+
+    def disorder(order: np.ndarray) -> float:
+        """Least where brightness falls outward: decides between orders with one bright field."""
+        placed = centres[order] - centres[order][brightness > BRIGHT].mean(0)
+        return float(ranks @ np.hypot(*placed.T))
+
+    others = sorted(other_orders(optics), key=lambda other: disorder(other[1]))
+    for path, order in [(None, np.arange(len(centres))), *others]:
         lit = centres[order][brightness > BRIGHT]
         together = np.hypot(*(lit - lit.mean(0)).T).max() < 1 + SLACK
         # Orders with the same distances between the bright frames are one, turned or mirrored.

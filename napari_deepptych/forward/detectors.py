@@ -70,12 +70,12 @@ class DenseDetector:
 class PickedDetector:
     """Whole frames by FFT, of which only the measured pixels are passed on."""
 
-    kept = None
+    kept: Tensor | None = None
 
     def __init__(self, dense: DenseDetector, mask: np.ndarray) -> None:
         self.dense, self.frames = dense, dense.frames
         pixels, filled = (torch.from_numpy(a).to(dense.measured.device) for a in _slots(mask))
-        self.pixels, self.filled = pixels, filled.cfloat()
+        self.pixels, self.filled = pixels, filled.to(torch.cfloat)
         self.measured = dense.measured.flatten(1).gather(1, pixels) * filled
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ class PickedDetector:
 class SampledDetector:
     """The measured pixels alone: one small matrix product per frame, then a dot per pixel."""
 
-    kept = None
+    kept: Tensor | None = None
 
     def __init__(
         self, amplitudes: np.ndarray, mask: np.ndarray, window: Shape, device: torch.device

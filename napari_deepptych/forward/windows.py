@@ -57,7 +57,9 @@ class Windows:
         )
         index = (rows % shape[0] * shape[1])[:, :, None] + (columns % shape[1])[:, None]
         exists = torch.from_numpy(down[:, :, None] & across[:, None]).to(pupils.device)
-        return cls(shape, torch.from_numpy(index).to(pupils.device), (pupils * exists).cfloat())
+        return cls(
+            shape, torch.from_numpy(index).to(pupils.device), (pupils * exists).to(torch.cfloat)
+        )
 
     @property
     def size(self) -> Shape:

@@ -1,6 +1,6 @@
 """Building forward models from an acquisition, as it is stated or as it is calibrated."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +13,6 @@ from ..calibration.procedure import Calibration
 from ..errors import InputError
 from ..forward.model import Model, field_of, spectrum_of
 from ..forward.windows import Windows
-from ..methods.problem import EFFORT
 from ..optics.aberrations import centred_pupils
 from ..optics.instruments import Instrument, Shape
 from ..progress import Progress
@@ -52,8 +51,8 @@ class Prepared:
 
     def predict(self, fields: Tensor) -> np.ndarray:
         """Render every frame from the models' fields, in the units of the acquisition."""
-        channels = zip(self.estimates or self.models, spectrum_of(fields), strict=True)
-        frames = np.stack([channel.render(spectrum) for channel, spectrum in channels])
+        channels: Sequence[Estimate | Model] = self.estimates or self.models
+        frames = np.stack([c.render(s) for c, s in zip(channels, spectrum_of(fields), strict=True)])
         shape = self.acquisition.frames.shape
         return self.acquisition.in_frame_units(self.scale * frames.reshape(shape))
 
@@ -89,15 +88,7 @@ def calibrate(prepared: Prepared, settings: Settings) -> Generator[Progress, Non
     if not settings.calibrate:
         return
     upsample, device = prepared.upsample, prepared.models[0].device
-    calibration = Calibration(
-        prepared.acquisition,
-        prepared.amplitudes,
-        upsample,
-        device,
-        effort=None if settings.effort == "fast" else EFFORT[settings.effort] ** 0.5,
-        free_pupil=settings.free_pupil,
-        search=settings.search,
-    )
+    calibration = Calibration(prepared.acquisition, prepared.amplitudes, settings, upsample, device)
     shown = None
     for progress in calibration:
         estimates = calibration.estimates

@@ -1,0 +1,181 @@
+import numpy as np
+import pytest
+import torch
+
+import napari_deepptych as dp
+
+GOOD = 0.03  # the bench's uncalibrated errors are 0.1 and more
+
+
+def reconstruct(stack, **settings):
+    return dp.reconstruct(stack, **{"upsample": 2, "device": "cpu"} | settings)
+
+
+@pytest.fixture(scope="module")
+def plain(stack):
+    return reconstruct(stack)
+
+
+@pytest.fixture(scope="module")
+def askew(bench):
+    """A stack from an instrument that differs from its data sheet in every way at once."""
+    true = bench.board(offset_mm=(1, -0.7), rotation_deg=3, distance_mm=72, defocus_um=-70)
+    true = true.replace(zernike_rad=(0, 0.3, -0.2, 0.25))
+    rng = np.random.default_rng(1)
+    stack = bench.record(true, brightness=rng.uniform(0.7, 1.3, 49))
+    return stack.replace(frames=stack.frames + rng.uniform(50, 150, (49, 1, 1))), true
+
+
+@pytest.fixture(scope="module")
+def calibrated(askew):
+    return reconstruct(askew[0])
+
+
+def test_a_correct_geometry_comes_back_unchanged(bench, stack, plain):
+    np.testing.assert_array_equal(plain.optics.illumination_na, stack.optics.illumination_na)
+    assert plain.optics.na == stack.optics.na
+    assert plain.report.trusted
+    assert bench.error(plain.field) < GOOD
+    assert plain.amplitude.mean() == pytest.approx(200 * np.abs(bench.truth).mean(), rel=0.02)
+
+
+def test_pose_focus_aberration_gains_and_stray_light_are_found_together(bench, askew, calibrated):
+    (stack, true), found = askew, calibrated.optics
+    assert bench.error(calibrated.field) < GOOD
+    assert bench.error(reconstruct(stack, calibrate=False).field) > 4 * GOOD
+    assert found.defocus_um == pytest.approx(-70, abs=3)
+    np.testing.assert_allclose(found.zernike_rad[:4], true.zernike_rad, atol=0.03)
+    assert np.abs(found.illumination_na - true.illumination_na).max() < 0.004
+
+
+def test_predicted_frames_include_gains_and_stray_light(askew, calibrated):
+    means = [frames.mean((1, 2)) for frames in (calibrated.predicted, askew[0].frames)]
+    np.testing.assert_allclose(*means, rtol=0.05)
+
+
+def test_the_calibrated_instrument_serves_the_next_stack(bench, askew, calibrated):
+    again = bench.record(askew[1], calibrated.optics)
+    assert bench.error(reconstruct(again, search=False).field) < GOOD
+
+
+@pytest.mark.parametrize("method", ["iera", "copram"])
+def test_other_methods_run_on_the_calibrated_model(bench, askew, method):
+    assert bench.error(reconstruct(askew[0], method=method, steps=4).field) < 2 * GOOD
+
+
+def test_focus_is_found_far_away(bench):
+    result = reconstruct(bench.record(bench.board(defocus_um=210)))
+    assert result.optics.defocus_um == pytest.approx(210, abs=5)
+    assert bench.error(result.field) < GOOD
+
+
+def test_focus_is_found_with_a_single_bright_frame(bench):
+    board = bench.board(grid=(5, 5), distance_mm=38)
+    result = reconstruct(bench.record(board.replace(defocus_um=120), board))
+    assert result.optics.defocus_um == pytest.approx(120, abs=8)
+
+
+def test_single_leds_are_put_in_their_places(bench):
+    errors = np.random.default_rng(1).normal(0, 0.004, (49, 2))
+    sines = bench.board().illumination_na + errors
+    result = reconstruct(bench.record(bench.board().replace(illumination_na=sines)))
+    assert (result.optics.illumination_na - sines).std(0).max() < 0.6 * errors.std()
+
+
+def test_a_free_pupil_takes_what_zernike_terms_cannot(bench):
+    stack = bench.record(bench.board().replace(zernike_rad=(0,) * 14 + (0.3,)))
+    free, smooth = (reconstruct(stack, free_pupil=choice) for choice in (True, False))
+    assert bench.error(free.field) < 0.7 * bench.error(smooth.field)
+    assert free.optics.pupil is not None
+
+
+def test_vignetted_frames_leave_little_mark(bench, stack):
+    frames = stack.frames.copy()
+    frames[[16, 18, 30, 32]] *= np.linspace(0.4, 1, 48)
+    assert bench.error(reconstruct(stack.replace(frames=frames)).field) < 1.5 * GOOD
+
+
+def test_saturated_pixels_are_left_out_and_reported(bench, stack):
+    result = reconstruct(stack.replace(frames=np.minimum(stack.frames, 28_000)))
+    assert bench.error(result.field) < GOOD
+    assert "saturated" in str(result.report)
+
+
+def test_each_colour_is_calibrated(bench):
+    board = bench.board(wavelength_nm=(630, 530))
+    stack = bench.record(board.replace(defocus_um=50), board, field=np.stack(2 * [bench.field]))
+    result = reconstruct(stack)
+    assert max(map(bench.error, result.field)) < GOOD
+    assert result.optics.wavelength_nm == board.wavelength_nm
+
+
+def test_a_raw_mosaic_is_calibrated_from_its_green_pixels(bench):
+    stack = bench.record(bench.board(defocus_um=80)).replace(bayer="RGGB")
+    assert bench.error(reconstruct(stack, steps=20).field) < GOOD
+
+
+def test_cameras_are_found_in_their_places_with_their_shifts(bench):
+    stated = dp.CameraArray(grid=(5, 5), aperture_px=20, overlap=0.7)
+    moves, shifts = np.random.default_rng(2).normal(0, 0.5, (2, 25, 2))
+    centres = stated.pupils((1, 1)).centres + moves
+    true = stated.replace(grid=None, centres_px=centres, shifts_px=shifts - shifts[12])
+    stack = dp.simulate(bench.field[::2, ::2], true).replace(optics=stated)
+    found = reconstruct(stack, upsample=1).optics
+    assert (found.shifts_px - true.shifts_px).std() < 0.4 * shifts.std()
+    assert (found.centres_px - centres).std(0).max() < 0.6 * moves.std()
+
+
+def test_swapped_axes_are_corrected_and_the_report_says_so(bench):
+    result = reconstruct(bench.record(bench.board(swap_axes=True)))
+    assert bench.error(result.field) < GOOD
+    assert "swapped" in str(result.report)
+    assert "flip the phase" in str(result.report)
+
+
+@pytest.mark.parametrize("effort", ["fast", "standard"])
+def test_frames_in_no_known_order_are_refused(stack, effort):
+    shuffled = stack.replace(frames=np.random.default_rng(1).permutation(stack.frames))
+    with pytest.raises(dp.InputError, match="frame order"):
+        reconstruct(shuffled, effort=effort)
+
+
+def test_a_muddled_dark_field_is_not_trusted(stack):
+    frames, dark = stack.frames.copy(), np.hypot(*stack.optics.illumination_na.T) > 0.1
+    frames[dark] = np.random.default_rng(1).permutation(frames[dark])
+    report = reconstruct(stack.replace(frames=frames)).report
+    assert not report.trusted
+    assert "frame order" in report.reason
+
+
+@pytest.mark.parametrize(("ratio", "noise"), [(1, 0), (1, 0.05), (0.1, 0)])
+def test_an_ideal_simulation_is_solved_as_if_there_were_no_calibration(bench, ratio, noise):
+    optics = dp.CameraArray(grid=(5, 5), aperture_px=15)
+    stack = dp.simulate(np.abs(bench.field[::4, ::4]), optics, ratio, noise)
+    on, off = (reconstruct(stack, upsample=1, steps=12, calibrate=c) for c in (True, False))
+    np.testing.assert_array_equal(on.field, off.field)
+
+
+def test_masked_values_never_matter_and_scale_carries_through(stack):
+    mask = np.random.default_rng(0).random(stack.frames.shape) < 0.9
+    first = reconstruct(stack.replace(frames=stack.frames * mask, mask=mask))
+    second = reconstruct(stack.replace(frames=np.where(mask, 16 * stack.frames, np.nan), mask=mask))
+    np.testing.assert_allclose(second.field, 4 * first.field, rtol=1e-4)
+
+
+def test_a_run_stopped_while_calibrating_keeps_its_estimate(bench, stack):
+    run = dp.Run(stack, dp.Settings(upsample=2, device="cpu"))
+    fractions = []
+    for progress in run:
+        fractions.append(progress.fraction)
+        if progress.stage == "Calibrating the board":
+            break
+    result = run.result()
+    assert result.report.stopped
+    assert bench.error(result.field) < 2 * GOOD
+    assert fractions == sorted(fractions)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_calibrates_as_the_cpu_does(bench, askew, calibrated):
+    result = reconstruct(askew[0], device="cuda")
+    assert bench.error(result.field, calibrated.field) < GOOD / 2
