@@ -23,9 +23,9 @@ from ..priors.prior import Prior
 from ..progress import Progress
 from ..result import Reconstruction, Report
 from ..settings import Settings
-from .plan import Plan
 from .scheduling import Cluster, Pool, connected, relayed
 from .stored import FieldRun
+from .tiled import needs_tiles
 from .tiles import solving
 
 Source = PathLike | Acquisition | Stack | np.ndarray
@@ -165,7 +165,7 @@ class SeriesRun:
         if known:
             acquisition = acquisition.replace(optics=known[0])
         settings, prior, inherited = self.settings, self._prior, bool(known)
-        if not Plan.of(acquisition, settings, prior).places[1:]:
+        if not needs_tiles(acquisition, settings, prior):
             require_writable(self._tiff(name), overwrite=self._overwrite)
             pool.submit(name, partial(solving, acquisition, settings, prior, inherited))
             return inherited

@@ -28,6 +28,8 @@ ENOUGH_CONTRAST = 0.5
 # The share of the progress bar that matching and blending take.
 BLENDING_SHARE = 0.02
 PREVIEW_SIDE = 2048
+# Camera arrays and periodic simulations are the same all over, so tiles only save them memory.
+LARGEST_UNIFORM_PX = 512
 PLANE_WAVES = "The frames are periodic, as only simulations are, so all tiles share their angles."
 
 
@@ -259,12 +261,21 @@ class TiledRun(Tiling):
         return frames
 
 
+def needs_tiles(acquisition: Acquisition, settings: Settings, prior: Prior | None) -> bool:
+    """Whether the frames are larger than a tile, and gain from being cut."""
+    if not Plan.of(acquisition, settings, prior).places[1:]:
+        return False
+    if settings.tile_px or max(acquisition.frame_shape) > LARGEST_UNIFORM_PX:
+        return True
+    return isinstance(acquisition.optics, LedArray) and not is_periodic(central_frame(acquisition))
+
+
 def start_run(
     acquisition: Acquisition, settings: Settings | None = None, prior: Prior | None = None
 ) -> Run | TiledRun:
     """Begin the run that `reconstruct` makes: in tiles if the frames are large."""
     settings = settings or Settings()
     prior = prior_in_use(settings, prior)
-    if isinstance(acquisition, Acquisition) and Plan.of(acquisition, settings, prior).places[1:]:
+    if isinstance(acquisition, Acquisition) and needs_tiles(acquisition, settings, prior):
         return TiledRun(acquisition, settings, prior)
     return Run(acquisition, settings, prior)

@@ -10,6 +10,7 @@ from ..acquisition import Acquisition
 from ..errors import InputError
 from ..io.arrangement import arrange, split_colours
 from ..io.contents import Stack
+from ..io.spooling import loaded
 from ..io.stacks import is_stack, read_stack
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.masks import broadcastable
@@ -125,7 +126,7 @@ def from_layer(
     **corrections
         Further fields of `Acquisition`, such as `kind` or `dark`. An image may be a layer.
     """
-    data = np.asarray(pixels_of(layer))
+    data = loaded(pixels_of(layer))
     stack = _with_frames(layer, split_colours(data) if _has_samples(layer, optics) else data)
     optics = stack.optics if optics is None else optics
     if optics is None:

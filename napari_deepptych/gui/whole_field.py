@@ -15,6 +15,7 @@ from ..declaration import Declaration
 from ..errors import InputError
 from ..io.contents import Stack
 from ..io.ome_zarr import SUFFIX, read_field
+from ..io.spooling import loaded
 from ..result import Report
 from .acquisition_form import AS_FILED, Recording
 from .controls import Rows, Text, ask_to_save, row
@@ -122,7 +123,7 @@ class WholeFieldWidget(ReconstructWidget):
 
         def begin() -> Any:
             stacks = folder or description_of(layer)
-            stacks = stacks or Stack(np.asarray(pixels_of(layer)), name=layer.name)
+            stacks = stacks or Stack(loaded(pixels_of(layer)), name=layer.name)
             return dp.SeriesRun(
                 stacks, output, settings, optics=optics, recording=recording, **options
             )

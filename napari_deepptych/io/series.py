@@ -39,7 +39,7 @@ def split_stack(stack: Stack, optics: Instrument | None) -> Iterator[Stack]:
     """
     shape = stack.frames.shape
     count = 0 if optics is None or stack.optics is not None else len(optics)
-    if not count or len(shape) < 3 or shape[-3] % count:
+    if not count or len(shape) < 3 or shape[-3] % count or shape[-1] == count != shape[-2]:
         yield stack
         return
     leading = [n for n in (*shape[:-3], shape[-3] // count) if n > 1]

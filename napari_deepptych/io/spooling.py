@@ -44,6 +44,15 @@ def spool(planes: Iterable[np.ndarray], shape: Sequence[int], dtype: Any) -> np.
         return np.memmap(file, dtype, "r", shape=tuple(shape))
 
 
+def loaded(array: Any) -> np.ndarray:
+    """Make a NumPy array of a dask or zarr array, in a scratch file if it is large."""
+    if isinstance(array, np.ndarray) or not is_large(array.shape, array.dtype):
+        return np.asarray(array)
+    axes = max(1, array.ndim - (3 if array.shape[-1] <= 4 else 2))  # colours may come last
+    planes = (np.asarray(array[index]) for index in np.ndindex(array.shape[:axes]))
+    return spool(planes, array.shape, array.dtype)
+
+
 def mapped_series(series: tifffile.TiffPageSeries) -> np.ndarray:
     """A read-only array of a TIFF series, of which only the parts in use take memory."""
     file = series.parent

@@ -59,3 +59,12 @@ def test_reading_all_of_a_mapped_stack_leaves_none_of_it_in_memory(stack, tmp_pa
     frames = dp.read(tmp_path / "stack.npy", stack.optics).frames
     assert cut(frames, slice(None), slice(8)).all()
     assert process.memory_info().shared - before < 10e6
+
+
+def test_a_large_lazy_layer_is_unpacked_to_disk(stack):
+    import dask.array
+    from napari.layers import Image
+
+    frames = dp.from_layer(Image(dask.array.from_array(stack.frames)), stack.optics).frames
+    np.testing.assert_array_equal(frames, stack.frames)
+    assert not frames.flags.writeable

@@ -88,3 +88,9 @@ def test_the_command_prints_every_stack_and_fails_at_the_end(folder, tmp_path, c
     assert printed.out.count("Failed") == 2
     assert "3 of 5 stacks were saved" in printed.err
     assert (tmp_path / "out/t10.ome.tif").exists()
+
+
+def test_frames_on_the_last_axis_are_one_stack(stack, tmp_path):
+    frames = np.moveaxis(stack.frames[:, :63, :63], 0, -1)
+    (entry,) = dp.reconstruct_series(frames, tmp_path / "out", optics=stack.optics, **QUICK)
+    assert entry.report.trusted

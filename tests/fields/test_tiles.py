@@ -158,3 +158,25 @@ def test_every_tile_refines_the_pupil_that_the_first_one_found(microscope):
     first, second = (tile.optics.defocus_um for tile in run.tiles.values())
     assert first != second
     assert (first, second) == pytest.approx((40, 40), abs=4)
+
+
+def test_a_periodic_simulation_of_modest_size_stays_in_one_piece(microscope, stack):
+    simulated = dp.simulate(microscope.specimen(32, 0), stack.optics)
+    assert isinstance(dp.start_run(simulated), dp.Run)
+    assert not isinstance(dp.start_run(simulated.crop(slice(270), slice(270))), dp.Run)
+
+
+def test_a_prior_of_one_size_takes_tiles_of_that_size():
+    digit = dp.load_sample("digit")
+    twice = dp.Acquisition(
+        np.tile(digit.frames, 2),
+        digit.optics.replace(aperture_px=(15, 30)),
+        np.tile(digit.measured, 2),
+        digit.kind,
+        digit.specimen,
+    )
+    with pytest.raises(dp.InputError, match="56 × 56"):
+        dp.reconstruct(twice, prior="digits")
+    result = dp.reconstruct(twice, prior="digits", tile_px=56, overlap_px=8, effort="fast", steps=9)
+    assert result.field.shape == (56, 112)
+    assert "in 3 tiles of 56 × 56" in str(result.report)
