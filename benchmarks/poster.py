@@ -58,10 +58,13 @@ class Study(NamedTuple):
     gan: str | None = None
 
     def reconstruct(self, index: int, method: str, prior: str, case: tuple) -> np.ndarray:
-        stack = self.array.record(self.images[index], *case, seed=index)
-        return dp.reconstruct(
-            stack, method, load(prior) if method in PRIOR_METHODS else None
-        ).amplitude
+        """`case` is the ratio, the noise, and optionally the counts that white gives."""
+        stack, white = self.array.record(self.images[index], *case[:2], seed=index), 1
+        if len(case) > 2:
+            counts, white = np.rint(case[2] * stack.frames**2).astype(np.uint16), case[2] ** 0.5
+            stack = stack.replace(frames=counts, kind="intensity")
+        used = load(prior) if method in PRIOR_METHODS else None
+        return dp.reconstruct(stack, method, used).amplitude / white
 
 
 load = cache(dp.load_prior)
@@ -131,21 +134,11 @@ def digit_details(study: Study, ledger: Ledger) -> Iterator[str]:
     for method in ("deep-ptych", "deep-ptych+"):
         poor = np.count_nonzero(ledger.scores(study, method, (0.01, 0))[:, 0] < 25)
         half = ledger.scores(study, method, (0.005, 0))[:, 0].mean()
-        yield f"- {METHOD_TITLES[method]}: {poor} below 25 dB at 1% kept; {half:.1f} dB at 0.5% kept."
-    counts = [
-        (study.images[i], study.array.record(study.images[i], 0.01, 0, i))
-        for i in range(len(study.images))
-    ]
-    for method in ("deep-ptych", "deep-ptych+"):
-        psnrs = []
-        for image, stack in counts:
-            camera = stack.replace(
-                frames=np.uint16(np.rint(40_000 * stack.frames**2)), kind="intensity"
-            )
-            psnrs.append(
-                psnr_db(dp.reconstruct(camera, method, load(study.prior)).amplitude / 200, image)
-            )
-        yield f"- {METHOD_TITLES[method]} on 16-bit intensities at 1% kept: {np.mean(psnrs):.1f} dB."
+        counted = ledger.scores(study, method, (0.01, 0, 40_000))[:, 0].mean()
+        yield (
+            f"- {METHOD_TITLES[method]} at 1% kept: {poor} below 25 dB, and {counted:.1f} dB from "
+            f"16-bit intensities. At 0.5% kept: {half:.1f} dB."
+        )
     yield ""
 
 

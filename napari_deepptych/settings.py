@@ -40,7 +40,7 @@ class Settings(Computation):
     )
     prior: str | None = Field(
         default=None,
-        description="For the Deep Ptych methods: digits, blood-cells or a prior's file.",
+        description="For the Deep Ptych methods: a shipped prior's name, or a file.",
     )
     effort: Literal["fast", "standard", "thorough"] = Field(
         default="standard", description="Trades time for accuracy. fast skips every search."
@@ -49,7 +49,7 @@ class Settings(Computation):
         default=None,
         ge=1,
         le=32,
-        description="Object pixels per frame pixel. By default what the prior or the aperture needs.",
+        description="Object pixels per frame pixel. By default what prior or aperture needs.",
     )
     calibrate: bool = Field(
         default=True,
@@ -73,7 +73,7 @@ class Settings(Computation):
     white_level: float | None = Field(
         default=None,
         gt=0,
-        description="What a fully bright specimen gives, in the frames' units. Bounds the amplitude.",
+        description="What a clear specimen gives, in the frames' units. Bounds the amplitude.",
     )
     noise: float | None = Field(
         default=None,
@@ -82,7 +82,7 @@ class Settings(Computation):
     )
     objective: Literal["weighted", "poster"] = Field(
         default="weighted",
-        description="weighted sets each term's weight from the noise; poster uses the fixed λ and λ₂.",
+        description="weighted sets each weight from the noise; poster uses the fixed λ and λ₂.",
     )
     prior_weight: float | None = Field(
         default=None, gt=0, description="λ: the pull toward the generator. The poster's is 0.01."

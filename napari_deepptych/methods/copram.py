@@ -24,14 +24,16 @@ def solve(problem: Problem) -> Iterator[Step]:
 
     def pulled_back(spectrum: Tensor) -> Tensor:
         image = field_of(spectrum)
-        return basis.analyse(image.real.cfloat() if problem.specimen == "amplitude" else image)
+        return basis.analyse(
+            image.real.to(torch.cfloat) if problem.specimen == "amplitude" else image
+        )
 
     def normal(terms: Tensor) -> Tensor:
         return pulled_back(model.normal(spectrum_of(basis.synthesise(terms))))
 
     updates = problem.budget(PHASE_UPDATES)
     for update in range(updates):
-        field = problem.constrained(basis.synthesise(terms)).cfloat()
+        field = problem.constrained(basis.synthesise(terms)).to(torch.cfloat)
         terms = basis.analyse(field)
         misfit, slope = model.misfit_and_slope(spectrum_of(field))
         step = Step("Sparse fitting", update / updates, float(misfit), field.clone)

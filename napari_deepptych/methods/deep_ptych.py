@@ -11,7 +11,7 @@ from .generative import Generative
 from .objective import Objective, squared_norm
 from .problem import Problem, Step
 
-# Steps in all for a digit's 96 latent values; they grow with the root of that number.
+# Steps in all for up to 96 latent values; beyond that they grow with the root of that number.
 STEPS, REFERENCE_LATENTS = 75, 96
 # Each stage's softness in units of the residual: soft stages slip past wrong phases.
 SOFTNESS = (2.0, 1.0, 0.5)
@@ -30,7 +30,7 @@ def solve(problem: Problem) -> Iterator[Step]:
 def standard_steps(problem: Problem) -> int:
     """The steps that standard effort gives the latent."""
     assert isinstance(problem.prior, ClassPrior)
-    steps = STEPS * (problem.prior.starts.shape[1] / REFERENCE_LATENTS) ** 0.5
+    steps = STEPS * max(1, problem.prior.starts.shape[1] / REFERENCE_LATENTS) ** 0.5
     return round(steps * (1 if problem.specimen == "amplitude" else PHASE_STEPS))
 
 

@@ -16,7 +16,7 @@ from ..priors.prior import GeneralPrior
 from . import fp_tv, general
 from .deep_ptych import fit_latent, standard_steps
 from .generative import GAIN_UNIT, Generative
-from .objective import Objective, squared_norm
+from .objective import LEAST_SOFTNESS, Objective, squared_norm
 from .problem import Problem, Step
 
 
@@ -30,11 +30,11 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage(0.05, True, 2.0, 0.5),
-    Stage(0.2, False, 4.0, 0.3),
-    Stage(0.25, False, 2.0, 0.3),
-    Stage(0.25, False, 1.0, 0.5),
-    Stage(0.25, False, 0.0, 1.0),
+    Stage(0.05, True, 1.0, 0.5),
+    Stage(0.2, False, 1.5, 0.3),
+    Stage(0.25, False, 0.7, 0.3),
+    Stage(0.25, False, 0.3, 0.5),
+    Stage(0.25, False, LEAST_SOFTNESS, 1.0),
 )
 LATENT_SHARE, STEPS_PER_LATENT_STEP = 0.2, 3.4
 # The descent moves in units of these powers of spread and kernel. 1 suits the prior's term and

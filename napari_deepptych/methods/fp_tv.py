@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .free_field import FreeField
-from .objective import Objective
+from .objective import LEAST_SOFTNESS, Objective
 from .problem import Problem, Step
 
 # Stages and steps in all: with a calibrated start, with samples to spare, and with few.
@@ -28,7 +28,7 @@ def fit(estimate: FreeField, effort: float = 1.0) -> Iterator[Step]:
     stages = 1 if objective.poster else min(stages, steps)
     for stage in range(stages):
         early = fresh and not problem.ample and stage < stages // 2
-        objective.softness = SOFTNESS if early else 0.0
+        objective.softness = SOFTNESS if early else LEAST_SOFTNESS
         fitted = 0 if fresh and not stage else problem.samples / problem.redundancy
         trend = TREND if not problem.ample and stage < stages - 2 else 1.0
         objective.learn_noise(estimate.misfit(), fitted, trend)

@@ -42,7 +42,7 @@ class FreeField:
         pixels = self.spectrum[0].numel()
         curvature = problem.coverage + (DAMPING * problem.density + pull) * pixels
         # In these units a step of Adam moves a pixel by about its learning rate.
-        self.reach = (self.passband * (problem.density / curvature).sqrt()).cfloat()
+        self.reach = (self.passband * (problem.density / curvature).sqrt()).to(torch.cfloat)
         self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
         target = None if anchor is None else spectrum_of(anchor) * self.passband
 

@@ -35,7 +35,7 @@ def solve(problem: Problem, objective: Objective) -> Iterator[Step]:
     noise = math.sqrt(objective.variance / problem.density)
     dual = 0
     for index, level in enumerate(noise * np.geomspace(FIRST, LAST, ROUNDS)):
-        generated = _generate(prior, estimate.field().cfloat() + dual, level)
+        generated = _generate(prior, estimate.field().to(torch.cfloat) + dual, level)
         dual = DUAL * (dual + estimate.field() - generated)
         pull = PULL * objective.variance / level**2
         for misfit in estimate.descend(STEPS, generated - dual, pull):
@@ -46,7 +46,8 @@ def solve(problem: Problem, objective: Objective) -> Iterator[Step]:
                 estimate.field,
             )
     final = field_of(
-        spectrum_of(_generate(prior, estimate.field().cfloat() + dual, level)) * estimate.passband
+        spectrum_of(_generate(prior, estimate.field().to(torch.cfloat) + dual, level))
+        * estimate.passband
     )
     yield Step("Refining the image", 1.0, misfit, lambda: final)
 

@@ -23,7 +23,9 @@ TV_STRENGTH = 0.9
 # falls with the noise's square.
 TV_TAPER = 0.1
 # Gradients below this share of the pixel noise count quadratically, which speeds the descent.
-TV_ROUNDING = 0.5
+TV_ROUNDING, MAX_ROUNDING = 0.5, 0.01
+# Noise makes amplitudes negative, and the misfit a cone there, on which a line search stalls.
+LEAST_SOFTNESS = 0.2
 # The misfit of amplitudes of order 1 cannot be resolved below this in single precision.
 MIN_VARIANCE = 1e-12
 # A stage ends early once ten steps gain less than this share of the objective.
@@ -37,7 +39,7 @@ class Objective:
         self.problem, self.tv_share = problem, tv_share
         self.poster = problem.settings.objective == "poster"
         self.variance = problem.energy / problem.samples
-        self.softness = 0.0  # in units of σ
+        self.softness = LEAST_SOFTNESS  # in units of σ
         self.misfits = torch.tensor([problem.energy])  # of the batch last evaluated
 
     def __call__(self, fields: Tensor, spectra: Tensor | None = None) -> Tensor:
@@ -76,7 +78,7 @@ class Objective:
     def _variation(self, fields: Tensor) -> Tensor:
         problem, weight = self.problem, self.problem.settings.tv_weight
         noise = math.sqrt(self.variance / problem.density)  # per pixel
-        variation: Tensor = _TotalVariation.apply(fields, TV_ROUNDING * noise)  # type: ignore[no-untyped-call]
+        variation: Tensor = _TotalVariation.apply(fields, min(TV_ROUNDING * noise, MAX_ROUNDING))  # type: ignore[no-untyped-call]
         if self.poster:
             return (POSTER_TV_WEIGHT if weight is None else weight) * variation.square()
         if weight is None:

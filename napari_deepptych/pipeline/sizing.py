@@ -27,8 +27,9 @@ def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior |
     if share < 1:
         side = int(math.sqrt(share) * min(shape))
         raise InputError(
-            f"A field of {rows * upsample} × {columns * upsample} needs about {needed / 1e9:.1f} GB, "
-            f"with {available / 1e9:.1f} GB free and a limit of {MAX_FIELD_SIDE} pixels a side. "
+            f"A field of {rows * upsample} × {columns * upsample} needs about "
+            f"{needed / 1e9:.1f} GB, with {available / 1e9:.1f} GB free and a limit of "
+            f"{MAX_FIELD_SIDE} pixels a side. "
             f"Crop the frames to {side} × {side}, or check the instrument's units."
         )
     return upsample

@@ -15,7 +15,7 @@ class _Residual(nn.Sequential):
             nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1)
         )
 
-    def forward(self, input: Tensor) -> Tensor:  # noqa: A002 - Sequential's name
+    def forward(self, input: Tensor) -> Tensor:
         return torch.add(input, super().forward(input), alpha=0.5)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -45,8 +46,7 @@ class Generator(nn.Module):
         widths = [*reversed(architecture.widths), architecture.channels]
         self.expand = nn.Linear(architecture.latent_size, math.prod(self.base))
         self.levels = nn.ModuleList(
-            nn.ConvTranspose2d(wide, narrow, 4, 2, 1)
-            for wide, narrow in zip(widths, widths[1:], strict=False)
+            nn.ConvTranspose2d(wide, narrow, 4, 2, 1) for wide, narrow in pairwise(widths)
         )
 
     def forward(self, latent: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def analyser(architecture: Architecture, outputs: int) -> nn.Sequential:
     padding = (0, columns * stride - architecture.columns, 0, rows * stride - architecture.rows)
     layers: list[nn.Module] = [nn.ZeroPad2d(padding)]
     widths = [architecture.channels, *architecture.widths]
-    for narrow, wide in zip(widths, widths[1:], strict=False):
+    for narrow, wide in pairwise(widths):
         layers += [nn.Conv2d(narrow, wide, 4, 2, 1), nn.LeakyReLU(0.2)]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(math.prod(architecture.base), outputs))
 

@@ -17,8 +17,8 @@ from ..errors import InputError
 from ..settings import TrainingSettings
 from .deviation import fit_deviation
 from .images import gather
-from .networks import Architecture
 from .learners import TRIAL_NOISE, General, LatentLearner, Vae
+from .networks import Architecture
 from .prior import ClassPrior, GeneralPrior, Prior
 from .projection import nearest, project, psnr_db
 from .trainer import Trainer
@@ -139,11 +139,11 @@ def train_prior(images: Any, kind: str = "vae", minutes: float = 10, **settings:
     **settings
         Any other field of `TrainingSettings`.
     """
-    training = Training(images, TrainingSettings(kind=kind, minutes=minutes, **settings))
+    training = Training(images, TrainingSettings(**settings | {"kind": kind, "minutes": minutes}))
     for _ in training:
         pass
     prior = training.result()
-    print(prior.summary)  # noqa: T201
+    print(prior.summary)
     return prior
 
 

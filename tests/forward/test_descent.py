@@ -1,0 +1,30 @@
+import pytest
+import torch
+
+from napari_deepptych.forward.descent import adam, lbfgs
+
+
+def rosenbrock(values):
+    return 100 * (values["y"] - values["x"] ** 2) ** 2 + (1 - values["x"]) ** 2
+
+
+def test_lbfgs_follows_a_curved_valley_and_never_climbs():
+    unknowns = {"x": torch.tensor([-1.2]), "y": torch.tensor([1.0])}
+    losses = [float(rosenbrock(unknowns)) for _ in lbfgs(rosenbrock, unknowns, 100)]
+    assert losses == sorted(losses, reverse=True)
+    assert float(unknowns["x"]) == pytest.approx(1, abs=1e-3)
+
+
+def test_lbfgs_solves_an_ill_conditioned_system_beyond_its_memory():
+    random = torch.Generator().manual_seed(0)
+    matrix = torch.linalg.qr(torch.randn(80, 80, generator=random))[0] * torch.logspace(-1.3, 0, 80)
+    truth, unknowns = torch.randn(80, generator=random), {"x": torch.zeros(80)}
+    for _ in lbfgs(lambda values: (matrix @ (values["x"] - truth)).square(), unknowns, 150):
+        pass
+    torch.testing.assert_close(unknowns["x"], truth, atol=1e-3, rtol=0)
+
+
+def test_adam_first_steps_by_its_rate():
+    unknowns = {"x": torch.tensor([3.0])}
+    next(adam(lambda values: values["x"] ** 2, unknowns, 5, 0.05))
+    assert float(unknowns["x"]) == pytest.approx(2.95)

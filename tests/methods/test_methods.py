@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from skimage import data, transform
+
+import napari_deepptych as dp
+from napari_deepptych.devices import available_devices
+
+# PSNR in dB at 1% kept. A black image scores 11.
+FLOORS = {
+    "deep-ptych": 30,
+    "deep-ptych+": 45,
+    "deep-ptych+tv": 45,
+    "fp-tv": 30,
+    "iera": 20,
+    "copram": 18,
+}
+PRIOR_FREE = ("fp-tv", "iera", "copram")
+
+
+def psnr(stack, truth, method, **settings):
+    return dp.score(dp.reconstruct(stack, method, "digits", **settings), truth).psnr_db
+
+
+@pytest.mark.parametrize("device", available_devices())
+@pytest.mark.parametrize("method", FLOORS)
+def test_a_digit_is_recovered_from_one_percent(method, device, digit, array):
+    assert psnr(dp.simulate(digit, array, 0.01), digit, method, device=device) > FLOORS[method]
+
+
+@pytest.mark.parametrize("method", FLOORS)
+@pytest.mark.parametrize("specimen", ["phase", "complex"])
+def test_every_method_recovers_phase(method, specimen, digit, array):
+    truth = np.exp(-1.2j * digit) * (1 if specimen == "phase" else 0.3 + 0.7 * digit)
+    stack = dp.simulate(truth, array, 0.04)
+    assert stack.specimen == specimen
+    blank = dp.score(np.full_like(truth, truth.mean()), truth).psnr_db
+    assert psnr(stack, truth, method, effort="fast" if "deep" in method else "standard") > blank + 7
+
+
+@pytest.mark.parametrize("method", FLOORS)
+def test_camera_counts_do_as_well_as_amplitudes(method, digit, array):
+    stack = dp.simulate(digit, array, 0.01)
+    counts = stack.replace(
+        frames=np.rint(40_000 * stack.frames**2).astype(np.uint16), kind="intensity"
+    )
+    result = dp.reconstruct(counts, method, "digits")
+    assert dp.score(result.field / 200, digit).psnr_db > min(35, FLOORS[method])
+
+
+def test_the_prior_helps_most_under_heavy_noise(digit, array):
+    stack = dp.simulate(digit, array, 0.1, noise=0.1)
+    free = max(psnr(stack, digit, method) for method in PRIOR_FREE)
+    assert psnr(stack, digit, "deep-ptych+") > max(27.5, free + 3)
+
+
+@pytest.mark.parametrize("basis", ["pixel", "fourier", "block", "dct"])
+def test_copram_works_in_each_basis(basis, digit, array):
+    assert psnr(dp.simulate(digit, array, 0.03), digit, "copram", basis=basis) > 22
+
+
+def test_copram_keeps_no_more_than_its_sparsity(digit, array):
+    result = dp.reconstruct(dp.simulate(digit, array, 0.03), "copram", basis="pixel", sparsity=0.05)
+    assert 0 < np.count_nonzero(result.amplitude) <= round(0.05 * digit.size)
+
+
+@pytest.mark.parametrize("method", ["deep-ptych", "deep-ptych+", "deep-ptych+tv", "fp-tv"])
+def test_the_posters_own_recipe_can_be_had(method, digit, array):
+    stack = dp.simulate(digit, array, 0.03)
+    assert psnr(stack, digit, method, objective="poster", optimiser="adam", steps=250) > 20
+
+
+@pytest.mark.parametrize("objective", ["weighted", "poster"])
+def test_stated_weights_take_effect(objective, digit, array):
+    stack = dp.simulate(digit, array, 0.03)
+
+    def misfit(method, **weights):
+        return dp.reconstruct(
+            stack, method, "digits", objective=objective, steps=80, **weights
+        ).report.misfit
+
+    assert misfit("deep-ptych+", prior_weight=100) > 2 * misfit("deep-ptych+", prior_weight=1e-4)
+    assert misfit("fp-tv", tv_weight=0.05) > 2 * misfit("fp-tv", tv_weight=0)
+
+
+def test_a_white_level_bounds_the_amplitude(digit, array):
+    stack = dp.simulate(digit, array, 0.1, noise=0.1)
+    assert dp.reconstruct(stack, "iera").amplitude.max() > 1.1
+    assert dp.reconstruct(stack, "iera", white_level=1).amplitude.max() == pytest.approx(1)
+
+
+def test_a_foreign_prior_leaves_no_mark(array):
+    coins = transform.resize(data.coins()[:150, :150], (56, 56))
+    stack = dp.simulate(coins, array, 0.03, noise=0.005)
+    report = dp.reconstruct(stack, "deep-ptych", "digits").report
+    assert not report.trusted
+    assert "prior does not suit" in report.reason
+    assert psnr(stack, coins, "deep-ptych+") > psnr(stack, coins, "fp-tv") - 1
+
+
+def test_a_matching_prior_is_trusted_where_none_is_not(digit, array):
+    stack = dp.simulate(digit, array, 0.01)
+    assert dp.reconstruct(stack, "deep-ptych", "digits").report.trusted
+    assert not dp.reconstruct(stack).report.trusted
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_dot_unlike_any_digit_survives(noise, digit, array):
+    dot = np.zeros(digit.shape, bool)
+    dot[46:50, 46:50] = True
+    result = dp.reconstruct(dp.simulate(digit + 0.5 * dot, array, 0.03, noise), prior="digits")
+    assert result.amplitude[dot].mean() > 0.7 * 0.5

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+from skimage.io import imsave
+
+import napari_deepptych as dp
+
+ARRAY = dp.CameraArray(grid=(5, 5), aperture_px=10)
+
+
+@pytest.mark.parametrize(("kind", "steps"), [("vae", 200), ("gan", 500)])
+def test_a_trained_prior_reconstructs_an_unseen_image(kind, steps, blobs, trained, tmp_path):
+    prior = trained(blobs[1:], steps, kind=kind, width=8).result()
+    assert "has not seen" in prior.summary
+    assert "poor" not in prior.summary
+    prior.save(tmp_path / "blobs.safetensors")
+    result = dp.reconstruct(
+        dp.simulate(blobs[0], ARRAY, 0.01), "deep-ptych", tmp_path / "blobs.safetensors"
+    )
+    assert dp.score(result, blobs[0]).psnr_db > 24
+
+
+@pytest.mark.parametrize("content", ["colour", "complex"])
+def test_colour_and_complex_priors_are_used_jointly(content, blobs, trained):
+    colour = content == "colour"
+    images = blobs[..., None] * [1, 0.6, 0.2] if colour else (1 - blobs / 2) * np.exp(1j * blobs)
+    prior = trained(images[1:], 200, width=8).result()
+    assert prior.shape == (3 if colour else 2, 32, 32)
+    result = dp.reconstruct(dp.simulate(images[0], ARRAY, 0.02), prior=prior)
+    assert dp.score(result, images[0]).psnr_db > 32
+    assert not result.report.notes
+
+
+def test_the_time_budget_ends_training_and_a_poor_prior_says_so(capsys):
+    noise = np.random.default_rng(0).random((60, 32, 32))
+    prior = dp.train_prior(noise, minutes=0.003)
+    assert "poor prior" in prior.summary
+    assert prior.summary in capsys.readouterr().out
+
+
+def test_an_interrupted_run_resumes_exactly(blobs, trained, tmp_path):
+    checkpoint = str(tmp_path / "run.safetensors")
+    trained(blobs, 6, checkpoint=checkpoint).result()
+    resumed = trained(blobs, 6, checkpoint=checkpoint)
+    np.testing.assert_allclose(resumed.samples(), trained(blobs, 12).samples(), atol=1e-4)
+    with pytest.raises(dp.InputError, match="other images"):
+        trained(blobs[:200], 1, checkpoint=checkpoint)
+
+
+def test_a_file_that_is_no_checkpoint_is_not_overwritten(blobs, trained, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(dp.InputError, match="not a training checkpoint"):
+        trained(blobs, 1, checkpoint=str(tmp_path / "notes.txt"))
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_folder_may_hold_strays_and_near_sizes(blobs, trained, tmp_path):
+    for index, blob in enumerate(blobs[:55]):
+        imsave(tmp_path / f"{index}.PNG", np.uint8(255 * blob[: 31 + index % 2]))
+    (tmp_path / "broken.png").write_text("not a picture")
+    (tmp_path / "notes.txt").write_text("ignored")
+    prior = trained(tmp_path, 1).result()
+    assert prior.shape == (1, 31, 32)
+    assert "broken.png" in prior.summary
+    assert "cropped" in prior.summary
+
+
+def test_patches_for_validation_share_no_pixel_with_training(trained):
+    picture = np.arange(300 * 300, dtype=np.float32).reshape(300, 300)
+    images = trained(picture, 0, size=32, patches=True).trainer.images
+    seen, unseen = (
+        torch.cat([r.flatten() for r in part]) for part in (images.training, images.validation)
+    )
+    assert len(unseen)
+    assert not torch.isin(unseen, seen).any()
+
+
+@pytest.mark.parametrize(
+    ("images", "cause"),
+    [
+        (np.ones((10, 32, 32)), "too few"),
+        ([np.ones((32, 32))] * 40 + [np.ones((64, 64))] * 40, "Give size"),
+        ([np.ones((32, 32))] * 40 + [np.ones((32, 32), np.uint16)] * 40, "mix"),
+        (np.zeros((60, 32, 32)), "black"),
+        (-np.ones((60, 32, 32)), "negative"),
+        (np.full((60, 32, 32), np.nan), "NaN"),
+        ("no such folder", "not a folder"),
+    ],
+)
+def test_unusable_images_name_their_cause(images, cause):
+    with pytest.raises(dp.InputError, match=cause):
+        dp.train_prior(images)
+
+
+class Spot(torch.nn.Module):
+    def forward(self, latent):
+        offsets = torch.arange(32.0) - (16 + 4 * latent[..., None])
+        return torch.exp(-(offsets[:, 0, :, None] ** 2 + offsets[:, 1, None] ** 2) / 40)
+
+
+@pytest.mark.parametrize("examples", [0, 20])
+def test_any_module_can_be_a_prior(examples, blobs, tmp_path):
+    prior = dp.wrap_prior(Spot(), 2, blobs[1 : 1 + examples] if examples else None)
+    result = dp.reconstruct(dp.simulate(blobs[0], ARRAY, 0.003), "deep-ptych", prior)
+    assert dp.score(result, blobs[0]).psnr_db > 40
+    with pytest.raises(dp.InputError, match="cannot be saved"):
+        prior.save(tmp_path / "spot.safetensors")
