@@ -8,13 +8,13 @@ from torch import Tensor
 from ..forward.descent import Unknowns
 from ..priors.prior import ClassPrior
 from .generative import Generative
-from .objective import Objective, squared_norm
+from .objective import LEAST_SOFTNESS, Objective, squared_norm
 from .problem import Problem, Step
 
 # Steps in all for up to 96 latent values; beyond that they grow with the root of that number.
 STEPS, REFERENCE_LATENTS = 75, 96
 # Each stage's softness in units of the residual: soft stages slip past wrong phases.
-SOFTNESS = (2.0, 1.0, 0.5)
+SOFTNESS = (2.0, 1.0, LEAST_SOFTNESS)
 # A phase has more false minima than an amplitude, so it gets more starts and steps.
 PHASE_STARTS, PHASE_STEPS = 4, 3
 # Either of these multiples of what the prior's own unseen images need, or a mix of the two, marks

@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage(0.05, True, 1.0, 0.5),
+    Stage(0.05, True, LEAST_SOFTNESS, 1.0),
     Stage(0.2, False, 1.5, 0.3),
     Stage(0.25, False, 0.7, 0.3),
     Stage(0.25, False, 0.3, 0.5),
