@@ -167,7 +167,7 @@ def test_a_periodic_simulation_of_modest_size_stays_in_one_piece(microscope, sta
 
 
 def test_a_prior_of_one_size_takes_tiles_of_that_size():
-    digit = dp.load_sample("digit")
+    digit = dp.load_sample("digit").acquisition()
     twice = dp.Acquisition(
         np.tile(digit.frames, 2),
         digit.optics.replace(aperture_px=(15, 30)),
