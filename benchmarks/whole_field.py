@@ -124,18 +124,19 @@ def scaling() -> None:
         acquisition = dp.Acquisition(np.tile(frames, (1, side // 128, side // 128)), optics)
         with tempfile.TemporaryDirectory() as folder:
             began = time.process_time()
-            dp.reconstruct_field(acquisition, Path(folder) / "field.ome.zarr", effort="fast")
+            path = Path(folder) / "field.ome.zarr"
+            dp.reconstruct_field(acquisition, path, effort="fast", overlap_px=32)
             seconds = time.process_time() - began
         print(f"{side}²: {seconds:.1f} s of CPU, {1e6 * seconds / side**2:.1f} s per megapixel")
 
 
 def memory(folder: Path, side: int) -> None:
-    """Memory does not depend on the number of steps, so each tile takes only a few."""
+    """Read, solve and export a stack larger than the bound, with two steps for each tile."""
     frames, optics = patch(15)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch) / "stack.tif"
-        pages = (np.tile(frame, 2 * [side // 128]).astype(np.float32) for frame in frames)
-        tifffile.imwrite(path, pages, shape=(225, side, side), dtype=np.float32, bigtiff=True)
+        pages = (np.tile(frame, 2 * [side // 128]).astype(float) for frame in frames)
+        tifffile.imwrite(path, pages, shape=(225, side, side), dtype=float, bigtiff=True)
         began = time.process_time()
         acquisition = dp.read(path, optics)
         field = dp.reconstruct_field(acquisition, path.with_suffix(".zarr"), effort="fast", steps=2)
@@ -160,4 +161,4 @@ if __name__ == "__main__":
     elif given.what == "scaling":
         scaling()
     else:
-        memory(given.folder, given.side or 2048)
+        memory(given.folder, given.side or 1408)

@@ -64,8 +64,8 @@ class Settings(Computation):
         ge=16,
         description="Side of a tile in frame pixels. By default frames over 256 are tiled.",
     )
-    overlap_px: int = Field(
-        default=32, ge=8, description="The least that neighbouring tiles overlap, in frame pixels."
+    overlap_px: int | None = Field(
+        default=None, ge=8, description="The least overlap of tiles in frame pixels. Usually 48."
     )
     free_pupil: bool = Field(
         default=False, description="Calibrate every sample of the pupil, beyond its Zernike terms."

@@ -20,6 +20,8 @@ Window = tuple[slice, slice]
 
 # Larger tiles waste less on overlaps; smaller ones follow angles and pupil more closely.
 LARGEST_TILE_PX = 256
+# 32 saves a quarter of the time, but leaves a tenth more error along seams.
+OVERLAP_PX = 48
 # Tiles grow until the pupil has this radius in samples. Below it, the rim is too coarse.
 LEAST_RADIUS = 12
 
@@ -83,13 +85,13 @@ class Plan:
     @classmethod
     def of(cls, acquisition: Acquisition, settings: Settings, prior: "Prior | None" = None) -> Self:
         """Follow the settings. Under a prior of one size, frames are tiled only on request."""
-        shape, overlap = acquisition.frame_shape, settings.overlap_px
-        size = settings.tile_px
+        shape, size = acquisition.frame_shape, settings.tile_px
         if size is None and prior is not None and prior.shape is not None:
             size = max(shape)
         if size is None:
             radii = acquisition.optics.pupils(shape).radii
             size = max(LARGEST_TILE_PX, math.ceil((LEAST_RADIUS / radii * shape).max()))
+        overlap = settings.overlap_px or min(OVERLAP_PX, max(8, size // 3))
         if size < max(shape) and 2 * overlap > size:
             raise InputError(
                 f"Tiles of {size} pixels cannot overlap by {overlap}. "

@@ -26,12 +26,12 @@ def test_only_large_frames_are_tiled_unasked(stack):
         frames = np.broadcast_to(np.uint8(1), (9, side, side))
         return len(Plan.of(stack.replace(frames=frames), dp.Settings()).places)
 
-    assert [count(side) for side in (256, 257, 2048)] == [1, 4, 81]
+    assert [count(side) for side in (256, 257, 2048)] == [1, 4, 100]
 
 
 def test_an_overlap_that_the_tiles_cannot_have_is_refused(stack):
     with pytest.raises(dp.InputError, match="overlap_px to 16 or less"):
-        dp.reconstruct(stack, tile_px=32)
+        dp.reconstruct(stack, tile_px=32, overlap_px=17)
 
 
 def test_error_along_seams_is_within_a_tenth_of_that_elsewhere(microscope):
