@@ -16,7 +16,7 @@ METHOD_TITLES: dict[Method, str] = {
     "copram": "CoPRAM",
 }
 PRIOR_METHODS: tuple[Method, ...] = ("deep-ptych", "deep-ptych+", "deep-ptych+tv")
-SHIPPED_PRIORS = ("digits", "blood-cells")
+SHIPPED_PRIORS = ("general", "digits", "blood-cells")
 # The settings that a form shows at once; it folds the others away.
 BASIC = ("method", "prior", "device", "effort")
 

@@ -35,9 +35,12 @@ class FreeField:
         return float(self.objective.problem.misfit(self._estimate(self.unknowns)[1]))
 
     def descend(
-        self, steps: int, anchor: Tensor | None = None, pull: float = 0.0
+        self, steps: int, anchor: Tensor | None = None, pull: float = 0.0, from_anchor: bool = False
     ) -> Iterator[float]:
-        """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step."""
+        """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step.
+
+        With `from_anchor`, what no sample sees comes from the anchor at once, however weak the pull.
+        """
         objective, problem = self.objective, self.objective.problem
         pixels = self.spectrum[0].numel()
         curvature = problem.coverage + (DAMPING * problem.density + pull) * pixels
@@ -45,6 +48,8 @@ class FreeField:
         self.reach = (self.passband * (problem.density / curvature).sqrt()).to(torch.cfloat)
         self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
         target = None if anchor is None else spectrum_of(anchor) * self.passband
+        if target is not None and from_anchor:
+            self.spectrum = target
 
         def loss(values: Unknowns) -> Tensor:
             fields, spectra = self._estimate(values)

@@ -1,7 +1,7 @@
 """Deep Ptych+ under a general prior: L(x) + λ‖x − G(z)‖², with a spatial latent z.
 
-x and z are updated in turn. The autoencoder supplies G(z) for the current x, at a noise level
-that falls from round to round toward the data's own; λ rises to match.
+x and z are updated in turn, by ADMM. The autoencoder supplies G(z) for the current x, assuming
+some level of noise, and λ is the data's noise power over that level's.
 """
 
 import math
@@ -11,50 +11,52 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forward.model import field_of, power, spectrum_of
+from ..forward.model import power
 from ..priors.learners import NOISE_RANGE
 from ..priors.prior import GeneralPrior
 from . import fp_tv
 from .free_field import FreeField
 from .objective import Objective
-from .problem import Problem, Step
+from .problem import EFFORT, Problem, Step
 
-ROUNDS, STEPS, START_SHARE = 8, 4, 0.3
-FIRST, LAST, PULL, DUAL = 2.0, 1.0, 0.3, 1.0
+# Rounds, and descent steps in each: with samples to spare, and with few.
+AMPLE, SCARCE = (6, 4), (16, 12)
+START_SHARE = 0.4
+# The level assumed is the noise that reaches a pixel. Where samples are few, errors exceed the
+# noise, so it is also no lower than a share of the field that falls from round to round.
+SCARCE_LEVELS = (0.06, 0.01)
+# More than this smooths texture away; less lets the noise back in.
+PULL = 0.8
+# Some total variation stays: it reaches further across the image than the autoencoder does.
+TV_SHARE = 0.35
 
 
-def solve(problem: Problem, objective: Objective) -> Iterator[Step]:
-    """Start from total variation, then alternate the autoencoder and the data."""
-    assert isinstance(problem.prior, GeneralPrior)
-    prior = problem.prior
-    estimate = FreeField(Objective(problem, tv_share=1.0))
-    for step in fp_tv.fit(estimate, 0.5 if problem.ample else 1.0):
+def solve(problem: Problem, prior: GeneralPrior, extra_tv_share: float) -> Iterator[Step]:
+    """Start from FP + (TV), then alternate the autoencoder and the data."""
+    objective = Objective(problem, tv_share=1.0)
+    estimate = FreeField(objective)
+    for step in fp_tv.fit(estimate):
         yield step._replace(fraction=START_SHARE * step.fraction)
-    objective.learn_noise(estimate.misfit(), problem.samples / problem.redundancy)
-    estimate.objective = objective
-    noise = math.sqrt(objective.variance / problem.density)
-    dual = 0
-    for index, level in enumerate(noise * np.geomspace(FIRST, LAST, ROUNDS)):
-        generated = _generate(prior, estimate.field().to(torch.cfloat) + dual, level)
-        dual = DUAL * (dual + estimate.field() - generated)
-        pull = PULL * objective.variance / level**2
-        for misfit in estimate.descend(STEPS, generated - dual, pull):
-            yield Step(
-                "Refining the image",
-                START_SHARE + (1 - START_SHARE) * index / ROUNDS,
-                misfit,
-                estimate.field,
-            )
-    final = field_of(
-        spectrum_of(_generate(prior, estimate.field().to(torch.cfloat) + dual, level))
-        * estimate.passband
-    )
-    yield Step("Refining the image", 1.0, misfit, lambda: final)
+    objective.tv_share = TV_SHARE + extra_tv_share
+    rounds, steps = AMPLE if problem.ample else SCARCE
+    rounds = round(rounds * EFFORT[problem.settings.effort])
+    size = float(power(estimate.field().to(torch.cfloat)).mean().sqrt())
+    dual = torch.zeros_like(estimate.spectrum)
+    for index, floor in enumerate(np.geomspace(*SCARCE_LEVELS, rounds) * (not problem.ample)):
+        noise = math.sqrt(objective.variance / problem.density) / size
+        level = float(np.clip(max(noise, floor), *NOISE_RANGE))
+        noisy = estimate.field() + dual
+        generated = size * _generate(prior, noisy / size, level)
+        dual = noisy - generated
+        pull = problem.settings.prior_weight or PULL * objective.variance / (size * level) ** 2
+        fraction = START_SHARE + (1 - START_SHARE) * (index + 1) / rounds
+        for misfit in estimate.descend(
+            steps, generated - dual, pull, from_anchor=not problem.ample
+        ):
+            yield Step("Refining the image", fraction, misfit, estimate.field)
 
 
-def _generate(prior: GeneralPrior, fields: Tensor, noise: float) -> Tensor:
-    size = float(power(fields).mean().sqrt())
-    level = min(max(noise / size, NOISE_RANGE[0]), NOISE_RANGE[1])
-    parts = torch.stack([fields.real, fields.imag], 1) / size
+def _generate(prior: GeneralPrior, fields: Tensor, level: float) -> Tensor:
+    parts = torch.stack([fields.real, fields.imag], 1)
     clean = prior.autoencoder(parts, parts.new_full((len(parts), 1, 1, 1), level))
-    return size * torch.complex(clean[:, 0], clean[:, 1])
+    return torch.complex(clean[:, 0], clean[:, 1])

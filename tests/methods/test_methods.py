@@ -109,3 +109,12 @@ def test_a_dot_unlike_any_digit_survives(noise, digit, array):
     dot[46:50, 46:50] = True
     result = dp.reconstruct(dp.simulate(digit + 0.5 * dot, array, 0.03, noise), prior="digits")
     assert result.amplitude[dot].mean() > 0.7 * 0.5
+
+
+def test_the_general_prior_beats_total_variation_at_any_size():
+    truth = transform.resize(data.coins()[90:230, 60:220], (45, 51))
+    stack = dp.simulate(truth, dp.CameraArray(grid=(7, 7), aperture_px=14), 0.015)
+    general, plain = (dp.reconstruct(stack, prior=prior) for prior in ("general", None))
+    assert dp.score(general, truth).psnr_db > dp.score(plain, truth).psnr_db + 1
+    with pytest.raises(dp.InputError, match="no latent"):
+        dp.reconstruct(stack, "deep-ptych", "general")
