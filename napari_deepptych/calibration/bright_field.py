@@ -36,6 +36,9 @@ RIDGE = 0.02
 REFINING_STEPS = 20
 # A move of this many radii changes the score about as much as one radian of aberration.
 POSE_UNIT = 0.15
+# Offsets, scale, turn and radius of this size must each explain one more frame's worth. A wider
+# pupil also explains what a strong specimen adds to first order, so it has less leeway to grow.
+LEEWAY, GROWTH = np.array([1.0, 1.0, 0.25, 3.0, 0.25]), 0.12
 
 
 class Guess(NamedTuple):
@@ -97,15 +100,20 @@ class BrightField:
             pose = POSE_UNIT * values["pose"]
             return pose[:2] + stated * (1 + pose[2]) + across * pose[3], 1 + pose[4]
 
-        def loss(edge: float, values: Unknowns) -> Tensor:
+        def left(edge: float, values: Unknowns) -> Tensor:
             centres, radius = placed(values)
             points = self._points(centres) / radius
             return 1 - self._explained(points, self._phases(points, values["terms"]), edge)
 
+        def loss(edge: float, values: Unknowns) -> Tensor:
+            pose = POSE_UNIT * values["pose"]
+            strain = (pose / _tensor(LEEWAY)).square().sum() + (pose[4].relu() / GROWTH) ** 2
+            return left(edge, values) * (1 + strain / (len(stated) - 2))
+
         for edge in (WIDE_EDGE, NARROW_EDGE):
             yield from lbfgs(partial(loss, edge), unknowns, REFINING_STEPS, 1e-3)
         centres, radius = placed(unknowns)
-        score = 1 - float(loss(NARROW_EDGE, unknowns))
+        score = 1 - float(left(NARROW_EDGE, unknowns))
         return Guess(centres.double().numpy(), unknowns["terms"].numpy(), score, float(radius))
 
     def _points(self, centres: Tensor) -> Tensor:
@@ -127,7 +135,8 @@ class BrightField:
         mixed = (ahead * behind).sum(-2)
         explained = b * first * first.conj() + a * second * second.conj()
         explained = (explained - 2 * first * mixed * second.conj()).real
-        return (explained / (a * b - (mixed * mixed.conj()).real)).mean(-1)
+        shares = explained / (a * b - (mixed * mixed.conj()).real)
+        return shares.sum(-1) / max(1, len(self.frequencies))
 
 
 def _tensor(values: np.ndarray) -> Tensor:

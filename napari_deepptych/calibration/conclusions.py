@@ -4,41 +4,64 @@ import numpy as np
 
 from ..optics.aberrations import stated_terms
 from ..optics.instruments import Instrument, LedArray
+from ..optics.orientation import centres_in_radii
 from .estimate import Estimate
 from .pupils import TERMS
 from .quality import structure
 from .residuals import JUDGED_FRAMES, innermost, unexplained
 from .stages import MIDDLE
 
-# Calibrated models of real stacks leave up to 0.1 of the structure; wrong ones 0.5 and more.
-MOST_UNEXPLAINED = 0.3
+# Of the central frames, right models leave up to 0.15 unexplained. Of what was held out they leave
+# up to 0.25, and wrong ones about 1.
+MOST_CENTRAL, MOST_HELD = 0.3, 0.5
+# A square can be predicted only from other pupils within this many radii: 60% overlap.
+NEIGHBOURLY = 0.8
 # Only frames that vary this many times more than their noise are held to that.
 CLEAR_ENOUGH = 3
+# The side of the square that each frame keeps back: wider than a speckle, small beside the frame.
+HELD_PIXELS, HELD_SHARE = 14, 1 / 5
+
+
+def held_out(shape: tuple[int, ...]) -> np.ndarray:
+    """Mark one square in each frame, for calibration to predict without having seen it."""
+    held, sides = np.zeros(shape, bool), np.array(shape[1:])
+    height, width = size = np.minimum(HELD_PIXELS, HELD_SHARE * sides).astype(int)
+    corners = np.random.default_rng(0).integers(
+        sides // 8, sides - sides // 8 - size + 1, (len(held), 2)
+    )
+    for frame, (row, column) in zip(held, corners, strict=True):
+        frame[row : row + height, column : column + width] = True
+    return held
 
 
 def left_by(estimate: Estimate, amplitudes: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
-    """The unexplained share of the central frames, and the least of the worst quarter of frames.
+    """The unexplained share of the central frames, and that of the held-out squares.
 
     The second is NaN if no frame stands clear of its noise.
     """
     frames = innermost(estimate.optics, mask, MIDDLE)
-    stacks = amplitudes[frames], estimate.render(estimate.spectrum[0], frames), mask[frames]
-    central = unexplained(*(stack[:JUDGED_FRAMES] for stack in stacks))
-    measured, predicted, mask = (stack[estimate.clear(CLEAR_ENOUGH)[frames]] for stack in stacks)
-    if not len(mask):
-        return central, np.nan
-    shares = structure(measured - predicted, mask) / (structure(measured, mask) + 1e-30)
-    return central, float(np.quantile(shares, 0.75))
+    held, clear = (mask & held_out(mask.shape))[frames], estimate.clear(CLEAR_ENOUGH)[frames]
+    measured, mask = amplitudes[frames], mask[frames]
+    predicted = estimate.render(estimate.spectrum[0], frames)
+    central = unexplained(*(stack[:JUDGED_FRAMES] for stack in (measured, predicted, mask)))
+    centres = centres_in_radii(estimate.optics)[frames]
+    neighbours = (np.linalg.norm(centres[:, None] - centres, axis=-1) < NEIGHBOURLY).sum(1) - 1
+    held &= (clear & (neighbours > 1))[:, None, None]
+    # Each frame counts alike. Sums, not a median: a sparse specimen leaves most squares empty.
+    scale = np.sqrt(np.abs(structure(measured, mask)) + 1e-30)[:, None, None]
+    return central, unexplained(
+        measured / scale, predicted / scale, held
+    ) if clear.any() else np.nan
 
 
-def doubt(left: float) -> str | None:
-    """Why a model that leaves this share unexplained should not be trusted, if so."""
-    if np.isnan(left):
+def doubt(central: float, held: float = 0.0) -> str | None:
+    """Why a model that leaves these shares unexplained should not be trusted, if so."""
+    if np.isnan(held):
         return "The frames show nothing but noise. Check the specimen, the light and the mask."
-    if left <= MOST_UNEXPLAINED:
+    if central <= MOST_CENTRAL and held <= MOST_HELD:
         return None
     return (
-        f"Even calibrated, the model leaves {min(left, 1):.0%} of the detail in many frames "
+        f"Even calibrated, the model leaves {min(max(central, held), 1):.0%} of the frames' detail "
         "unexplained. Check the frame order, the pixel size, the wavelength, the NA and the "
         "board's pitch and distance, and that the specimen is thin and did not move."
     )

@@ -88,16 +88,12 @@ class Estimate:
         )
         photon = variance / (typical + 1e-30)  # under shot noise
         pedestal = float(PEDESTAL * max(variance**0.5, photon) + 1e-8 * level)
-        intensities += np.float32(pedestal)
-        raised = np.copysign(np.sqrt(np.abs(intensities)), intensities) * mask
         size = 1, padded[0] * upsample, padded[1] * upsample
         spectrum = torch.zeros(size, dtype=torch.cfloat, device=device)
         spectrum[0, 0, 0] = float(np.sqrt(level))
         darkest = np.clip(np.nanmin(means), 0, level / 30)
-        guard = ((0, 0), (0, padded[0] - rows), (0, padded[1] - columns))
         return cls(
-            np.pad(raised, guard),
-            np.pad(mask, guard),
+            *_guarded(amplitudes, mask, pedestal, padded),
             pedestal,
             np.nan_to_num(variances / (4 * (np.abs(means) + pedestal))),
             (rows, columns),
@@ -110,6 +106,10 @@ class Estimate:
             shaded=np.zeros(count, bool),
             weights=np.ones(count),
         )
+
+    def take_all(self, amplitudes: np.ndarray, mask: np.ndarray) -> None:
+        """Go on with these samples of the same frames."""
+        self.amplitudes, self.mask = _guarded(amplitudes, mask, self.pedestal, self.padded)
 
     @property
     def padded(self) -> Shape:
@@ -197,3 +197,12 @@ class Estimate:
             return np.float32(0)
         down, across = self.shades()
         return np.asarray(down @ self.shading[frames].astype(np.float32) @ across.T)
+
+
+def _guarded(
+    amplitudes: np.ndarray, mask: np.ndarray, pedestal: float, padded: Shape
+) -> tuple[np.ndarray, np.ndarray]:
+    """Raise the intensities by the pedestal, and give frames and mask their guard band."""
+    raised = signed_square(amplitudes) + np.float32(pedestal)
+    guard = (0, 0), (0, padded[0] - mask.shape[1]), (0, padded[1] - mask.shape[2])
+    return np.pad(np.copysign(np.sqrt(np.abs(raised)), raised) * mask, guard), np.pad(mask, guard)

@@ -13,7 +13,7 @@ from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import Progress
 from ..settings import Settings
 from .check import bad_pixels, doubtful_kind, empty_frames
-from .conclusions import doubt, left_by, summary
+from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
 from .quality import signed_square, wraps_around
 from .residuals import EXACT, try_as_stated
@@ -150,21 +150,25 @@ class Calibration:
         for index, start in enumerate(starts):
             amplitudes, mask, stated = self._channel(index)
             upsample = max(self.upsample, stated.pupils(shape).upsample(shape))
-            estimate = Estimate.blank(amplitudes, mask, start, padded, upsample, self.device)
+            shown = mask & ~held_out(mask.shape)
+            estimate = Estimate.blank(
+                amplitudes * shown, shown, start, padded, upsample, self.device
+            )
             self.estimates.append(estimate)
             effort = EFFORT[self.settings.effort]
             for progress in Stages(estimate, stated, effort, self.settings.free_pupil):
                 yield progress._replace(fraction=(index + progress.fraction) / count)
+            estimate.take_all(amplitudes, mask)
 
     def _conclude(self, left_as_stated: float) -> None:
         amplitudes, mask, stated = self._channel(self.middle)
         estimate = self.estimates[self.middle]
-        central, worst = left_by(estimate, amplitudes, mask)
+        central, held = left_by(estimate, amplitudes, mask)
         if central > WORTHWHILE * left_as_stated:
             self.estimates, self.doubt = [], doubt(left_as_stated)
         else:
             self.notes.append(summary(estimate, stated))
-            self.doubt = doubt(np.maximum(central, worst))
+            self.doubt = doubt(central, held)
 
 
 def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:

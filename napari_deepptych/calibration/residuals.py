@@ -30,7 +30,7 @@ def innermost(optics: Instrument, mask: np.ndarray, count: int = JUDGED_FRAMES) 
 def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray) -> float:
     """The share of the frames' structure that is left in the residual."""
     left, whole = (structure(stack, mask).sum() for stack in (amplitudes - predicted, amplitudes))
-    return float(left / max(whole, 1e-9 * mask.sum()))
+    return float(left / max(whole, 1e-9 * mask.sum(), 1e-30))
 
 
 def try_as_stated(

@@ -1,6 +1,6 @@
 """The order in which calibration takes in frames and frees parts of the instrument."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ SETTLING_STEPS, INNER_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 10, 30, 20,
 # Gains far from their start are approached slowly. While the dark field's change by more than
 # this factor, the first round begins again from a blank specimen, up to this many times in all.
 SETTLED_GAIN, ATTEMPTS = 1.2, 4
+# Strong specimens settle slowly. The board's fit is repeated while it lowers the misfit by this
+# share, up to this many times in all.
+STILL_FALLING, BOARD_ROUNDS = 0.12, 8
 # Sweeps impose a frame, noise and all, so they take only those this many times above their noise.
 CLEAR_OF_NOISE = 2
 # A frame lit within this many samples, and radii, of the pupil's rim may be half bright.
@@ -67,7 +70,10 @@ class Stages:
         )[rim]
         estimate.shaded |= rim
         yield from self._fit("Calibrating the gains", middle, [], SETTLING_STEPS, 0.3)
-        yield from self._fit("Calibrating the board", middle, shared, POSE_STEPS, 0.45)
+        for _ in range(BOARD_ROUNDS):
+            gain = yield from self._fit("Calibrating the board", middle, shared, POSE_STEPS, 0.45)
+            if gain < STILL_FALLING:
+                break
         posed = estimate.optics
         singly: list[Part] = ["terms", "moves", *self.extras]
         yield from self._fit("Calibrating single positions", middle, singly, SINGLE_STEPS, 0.6)
@@ -136,12 +142,17 @@ class Stages:
 
     def _fit(
         self, stage: str, frames: np.ndarray, free: list[Part], steps: int, until: float
-    ) -> Iterator[Progress]:
-        """Fit; then weigh each frame by its residual, and shade those that need it."""
+    ) -> Generator[Progress, None, float]:
+        """Fit, and return the share of the misfit that went.
+
+        Afterwards each frame is weighed by its residual, and shaded if it needs that.
+        """
         estimate, fit = self.estimate, Fit(self.estimate, frames, free)
         steps = round(steps * self.effort)
         stride = max(0, until - self.done) / steps
+        misfits = []
         for self.misfit in fit.run(steps):
+            misfits.append(self.misfit)
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
         noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
@@ -149,3 +160,4 @@ class Stages:
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
         estimate.shaded[frames] |= slow & (self._distances()[frames] < 1 + SLACK)
+        return 1 - min(misfits) / max(misfits[0], 1e-30)

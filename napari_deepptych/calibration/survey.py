@@ -1,6 +1,6 @@
 """Does the stated geometry fit the frames, and if not, which one does?"""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,13 +23,15 @@ FEWEST_FRAMES, MOST_FRAMES = 4, 13
 # Evidence is the explained share above chance: right geometries of real stacks reach 0.55 to
 # 0.75, wrong ones up to 0.45. A rival needs this much, and this lead over the stated geometry.
 CONVINCING, CLEAR_LEAD = 0.3, 0.1
+# Below this evidence, the stated geometry is tried again from aberrations of this size.
+SETTLED, STRONG_RAD = 0.55, 0.7
 # The most promising rivals are refined; each costs about a tenth of a second.
 RIVALS = 2
 # A turn of more than this is a wrong description, not a board slightly out of place.
 LARGE_TURN_DEG = 20
 # In short reconstructions, a rival must leave this many times less unexplained than the stated
-# geometry. Shares below the floor are all as good as each other.
-TRIAL_LEAD, TRIAL_FLOOR = 1.6, 0.02
+# geometry. Shares below the floor are all as good as each other, and none above the ceiling is.
+TRIAL_LEAD, TRIAL_FLOOR, TRIAL_CEILING = 1.4, 0.02, 0.4
 
 SIGN_OF_PHASE = (
     "No data can tell a board from the same board turned by 180°, which negates the phase: "
@@ -69,58 +71,98 @@ def survey(
 ) -> Generator[None, None, Survey]:
     """Weigh the stated geometry of one channel against other orders and orientations."""
     intensities = signed_square(amplitudes)
-    brightness = relative_brightness(intensities, mask)
-    centres = centres_in_radii(optics)
-    misplaced = contradiction(brightness, centres)
+    brightness, centres = relative_brightness(intensities, mask), centres_in_radii(optics)
+    misplaced, bright = contradiction(brightness, centres), _bright_frames(brightness, centres)
+    if len(bright) >= FEWEST_FRAMES:
+        radii = optics.pupils(mask[0].shape).radii
+        field = BrightField(filled(intensities[bright], mask[bright]), radii)
+        stated = yield from _best_as_stated(field, optics, bright)
+        least = CONVINCING if misplaced else max(CONVINCING, _evidence(stated.guess) + CLEAR_LEAD)
+        orders = _plausible_orders(optics, brightness) if rivals else ()
+        rival = yield from _best_rival(field, centres, bright, orders, least)
+        if rival and (misplaced or _evidence(rival.guess) > least + CLEAR_LEAD):
+            return _adopt(optics, rival, bright)
+        if rival:  # a narrow win must hold in reconstructions too, also against its mirror image
+            start = field.focus(rival.guess.centres * [-1, 1], np.zeros(TERMS))
+            guess = yield from field.refine(start)
+            mirror = rival._replace(matrix=_orientation(True, 0) @ rival.matrix, guess=guess)
+            contenders, lefts = [_adopt(optics, one, bright) for one in (stated, rival, mirror)], []
+            for contender in contenders:
+                lefts.append((yield from try_focus(amplitudes, mask, contender.optics))[0])
+            if (best := contenders[np.argmin(lefts)]).correction:
+                return best
+        if _evidence(stated.guess) > CONVINCING and not misplaced:
+            return _adopt(optics, stated, bright)
+    if misplaced:
+        return Survey(optics, contradiction=misplaced)
+    return (yield from _by_trial(amplitudes, mask, optics, rivals))
+
+
+def _bright_frames(brightness: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Choose the frames to judge by: those that are bright, wherever they are stated to be."""
     bright, stated_bright = np.flatnonzero(brightness > BRIGHT), np.hypot(*centres.T) < 1
     if len(bright) > 3 * stated_bright.sum():  # exposures were evened out, and tell nothing
         bright = bright[stated_bright[bright]]
-    bright = bright[np.argsort(-brightness[bright], kind="stable")][:MOST_FRAMES]
-    undecided = Survey(optics, contradiction=misplaced)
-    if len(bright) < FEWEST_FRAMES:
-        return undecided if misplaced else (yield from _by_trial(amplitudes, mask, optics, rivals))
-    field = BrightField(
-        filled(intensities[bright], mask[bright]), optics.pupils(mask[0].shape).radii
-    )
-    if not len(field.frequencies):
-        return undecided
+    if len(bright) > MOST_FRAMES:  # spread over the pupil, and clear of half-bright frames
+        bright = bright[np.argsort(-brightness[bright], kind="stable")]
+        bright = np.sort(bright[: max(MOST_FRAMES, 3 * len(bright) // 4)])
+        bright = bright[np.linspace(0, len(bright) - 1, MOST_FRAMES).round().astype(int)]
+    return bright
 
-    def evidence(guess: Guess) -> float:
-        chance = 2 / len(bright)
-        return (guess.score - chance) / (1 - chance)
 
-    terms = stated_terms(optics, TERMS)
-    guess = yield from field.refine(field.focus(centres[bright], terms))
-    stated = best = _Rival(None, np.arange(len(centres)), np.eye(2), guess)
-    candidates = []
-    for path, order in _plausible_orders(optics, brightness) if rivals else ():
+def _evidence(guess: Guess) -> float:
+    chance = 2 / len(guess.centres)
+    return (guess.score - chance) / (1 - chance)
+
+
+def _best_as_stated(
+    field: BrightField, optics: Instrument, bright: np.ndarray
+) -> Generator[None, None, _Rival]:
+    centres, terms = centres_in_radii(optics)[bright], stated_terms(optics, TERMS)
+    guess = yield from field.refine(field.focus(centres, terms))
+    if _evidence(guess) < SETTLED:  # strong astigmatism or coma may lie beyond the descent's reach
+        nudges = STRONG_RAD * np.concatenate([np.eye(TERMS)[1:5], -np.eye(TERMS)[1:5]])
+        starts = [field.focus(centres, terms + nudge) for nudge in nudges]
+        for start in sorted(starts, key=_evidence)[-RIVALS:]:
+            guess = max(guess, (yield from field.refine(start)), key=_evidence)
+    return _Rival(None, np.arange(len(optics)), np.eye(2), guess)
+
+
+def _best_rival(
+    field: BrightField,
+    centres: np.ndarray,
+    bright: np.ndarray,
+    orders: Iterable[tuple[str | None, np.ndarray]],
+    least: float,
+) -> Generator[None, None, _Rival | None]:
+    """The best other order or orientation, if its evidence exceeds `least`."""
+    candidates, best = [], None
+    for path, order in orders:
         for matrix in _ORIENTATIONS[path is None :]:
             start = field.focus(centres[order[bright]] @ matrix.T, np.zeros(TERMS))
             candidates.append(_Rival(path, order, matrix, start))
             yield
-    needed = max(CONVINCING, 0 if misplaced else evidence(stated.guess) + CLEAR_LEAD)
     for rival in sorted(candidates, key=lambda rival: -rival.guess.score)[:RIVALS]:
         guess = yield from field.refine(rival.guess)
         inside = np.hypot(*guess.centres.T).max() < (1 + SLACK / 2) * guess.radius
-        if inside and evidence(guess) > needed and abs(guess.radius - 1) < SLACK:
-            best, needed = rival._replace(guess=guess), evidence(guess) + CLEAR_LEAD / 4
-    if evidence(best.guess) < CONVINCING or (best is stated and misplaced):
-        return undecided
-    return _adopt(optics, best, bright)
+        if inside and _evidence(guess) > least:
+            best, least = rival._replace(guess=guess), _evidence(guess) + CLEAR_LEAD / 4
+    return best
 
 
 def _by_trial(
     amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, rivals: bool
 ) -> Generator[None, None, Survey]:
     """Search focus and the four square orientations, without the bright field's help."""
-    trials = []
+    trials: list[tuple[float, float | None, Instrument, str | None]] = []
     for mirrored, angle in [(False, 0), (False, 90), (True, 0), (True, 90)][: 4 if rivals else 1]:
         turned, cause, handicap = optics, None, 1.0
         if mirrored or angle:
             turned = rearranged(optics, matrix=_orientation(mirrored, angle))
             cause, handicap = _contradicted(_orientation_in_words(mirrored, angle)), TRIAL_LEAD
         left, defocus = yield from try_focus(amplitudes, mask, turned)
-        trials.append((max(left, TRIAL_FLOOR) * handicap, defocus, turned, cause))
+        if not trials or (defocus is not None and left < TRIAL_CEILING):
+            trials.append((max(left, TRIAL_FLOOR) * handicap, defocus, turned, cause))
     _, defocus, turned, cause = min(trials, key=lambda trial: trial[0])
     if defocus is None or optics.pupil is not None:
         return Survey(turned, correction=cause)
