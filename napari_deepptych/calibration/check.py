@@ -109,7 +109,7 @@ def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarra
         findings.append(Finding(message, "Mask them", _masking(full)))
     hot = hot_pixels(signed_square(amplitudes), mask)
     if hot.any():
-        message = f"{hot.sum()} hot pixels stay bright in the darkest frames."
+        message = f"Hot pixels, {hot.sum()} in all, stay bright in the darkest frames."
         findings.append(Finding(message, "Mask them", _masking(hot)))
     return findings
 

@@ -147,29 +147,36 @@ class Fit:
             spectrum, gains, backgrounds, shading, [*map(torch.zeros_like, inputs.pupil)]
         )
         for block in self.blocks:
-            frames = block.frames
-            if not self.free:
-                field = block.forward(self.windows.cut(inputs.spectrum, frames))
-                self.windows.paste(
-                    spectrum, self._pulled_back(block, field, inputs, slopes), frames
-                )
-                continue
-            table, *factors = inputs.pupil
-            leaves = [
-                value.detach().requires_grad_() for value in (table, *(f[frames] for f in factors))
-            ]
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
-                pupils = multiplied_out(Factors(*leaves[1:]))
-                pupils = pupils * leaves[0] if self.tabled else pupils
-            samples = self.pupils.open.cut(inputs.spectrum, frames)
-            back = self._pulled_back(block, block.forward(samples * pupils), inputs, slopes)
-            self.pupils.open.paste(spectrum, back * pupils.conj(), frames)
-            along = (back * samples.conj())[0]
-            shared, *own = torch.autograd.grad(pupils, leaves, along, materialize_grads=True)
-            slopes.pupil[0] += shared
-            for slope, part in zip(slopes.pupil[1:], own, strict=True):
-                slope[frames] = part
+            if self.free:
+                self._through_free_pupils(block, inputs, slopes)
+            else:
+                field = block.forward(self.windows.cut(inputs.spectrum, block.frames))
+                back = self._pulled_back(block, field, inputs, slopes)
+                self.windows.paste(spectrum, back, block.frames)
         return slopes
+
+    def _through_free_pupils(self, block: DenseDetector, inputs: _Inputs, slopes: _Inputs) -> None:
+        """One block's round trip, with the slopes along the table and the pupils' factors."""
+        frames, (table, *whole) = block.frames, inputs.pupil
+        factors = Factors(*(factor[frames] for factor in whole))
+        aperture, carrier = multiplied_out(factors)
+        samples = self.pupils.open.cut(inputs.spectrum, frames)[0]
+        bare = samples * carrier * aperture if "table" in self.free else None
+        if self.tabled:
+            carrier *= table
+        pupils = carrier * aperture
+        back = self._pulled_back(block, block.forward((samples * pupils)[None]), inputs, slopes)
+        self.pupils.open.paste(slopes.spectrum, back * pupils.conj(), frames)
+        if bare is not None:
+            slopes.pupil[0] += (back[0] * bare.conj()).sum(0)
+        # Its real part is the slope along the aperture, its imaginary part that along the phase.
+        along = back[0] * samples.mul_(carrier).conj_physical_()
+        phase, edge = along.imag * aperture, along.real * aperture.frac_().sign_()
+        own = Factors(*slopes.pupil[1:])
+        own.phase_rows[frames] = phase @ factors.phase_columns
+        own.phase_columns[frames] = phase.mT @ factors.phase_rows
+        own.edge_rows[frames] = edge.sum(2, keepdim=True)
+        own.edge_columns[frames] = edge.sum(1, keepdim=True)
 
     def _pulled_back(
         self, block: DenseDetector, field: Tensor, inputs: _Inputs, slopes: _Inputs

@@ -64,6 +64,7 @@ class Calibration:
         self.estimates: list[Estimate] = []
         self.notes: list[str] = []
         self.doubt: str | None = None
+        self.misfit = 1.0
 
     def __iter__(self) -> Iterator[Progress]:
         amplitudes, mask, stated = self._channel(self.middle)
@@ -93,6 +94,7 @@ class Calibration:
                 return
         yield from self._refine(found)
         self._conclude(left)
+        yield Progress("Judging the calibration", 1.0, self.misfit)
 
     @property
     def optics(self) -> Instrument:
@@ -157,6 +159,7 @@ class Calibration:
             self.estimates.append(estimate)
             effort = EFFORT[self.settings.effort]
             for progress in Stages(estimate, stated, effort, self.settings.free_pupil):
+                self.misfit = progress.misfit
                 yield progress._replace(fraction=(index + progress.fraction) / count)
             estimate.take_all(amplitudes, mask)
 

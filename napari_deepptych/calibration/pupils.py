@@ -91,11 +91,14 @@ class SoftPupils:
         still = self.rows.new_zeros(len(self.rows), 2)
         one, terms = still.new_ones(()), still.new_zeros(TERMS)
         factors = self.factors(still if moves is None else moves, one, terms, still)
-        return replace(self.open, pupils=multiplied_out(factors) * self.table * self.open.pupils)
+        aperture, carrier = multiplied_out(factors)
+        return replace(
+            self.open, pupils=carrier.mul_(aperture).mul_(self.table).mul_(self.open.pupils)
+        )
 
 
-def multiplied_out(factors: Factors) -> Tensor:
-    """The (frames, K, K) pupils that these factors stand for."""
+def multiplied_out(factors: Factors) -> tuple[Tensor, Tensor]:
+    """The (frames, K, K) apertures and exp(i·phase) that these factors stand for."""
     phase = factors.phase_rows @ factors.phase_columns.mT
-    modulus = (factors.edge_rows + factors.edge_columns).clamp(0, 1)
-    return torch.complex(modulus * phase.cos(), modulus * phase.sin())
+    aperture = (factors.edge_rows + factors.edge_columns).clamp_(0, 1)
+    return aperture, torch.complex(phase.cos(), phase.sin_())

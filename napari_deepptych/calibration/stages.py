@@ -148,6 +148,7 @@ class Stages:
         Afterwards each frame is weighed by its residual, and shaded if it needs that.
         """
         estimate, fit = self.estimate, Fit(self.estimate, frames, free)
+        yield Progress(stage, self.done, self.misfit)
         steps = round(steps * self.effort)
         stride = max(0, until - self.done) / steps
         misfits = []

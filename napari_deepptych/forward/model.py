@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from .detectors import Detector, cheapest_detectors, dense_detectors
 from .windows import Windows
 
@@ -47,6 +48,7 @@ class Model:
         backgrounds: np.ndarray | None = None,
     ) -> None:
         self.all_windows, self.shape = windows, windows.shape
+        self.mask, self._recorded = mask, (amplitudes, backgrounds)
         self.device = windows.index.device
         self.frame_shape = mask.shape[1], mask.shape[2]
         counts = np.array([np.count_nonzero(frame) for frame in mask])
@@ -64,6 +66,13 @@ class Model:
         if backgrounds is not None:
             levels = backgrounds[self.used, None, None].astype(np.float32)
             self.backgrounds = torch.from_numpy(levels).to(self.device)
+
+    def keeping(self, samples: np.ndarray) -> "Model":
+        """The same model with only those of its samples that are marked True."""
+        amplitudes, backgrounds = self._recorded
+        if not (self.mask & samples).any():
+            raise InputError("There are too few samples to set some aside. Turn examine off.")
+        return Model(self.all_windows, amplitudes, self.mask & samples, backgrounds)
 
     @cached_property
     def coverage(self) -> Tensor:
