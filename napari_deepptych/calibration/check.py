@@ -1,16 +1,30 @@
-"""Checking a stack against its description, in seconds and without reconstructing it."""
+"""Checking a stack against its description, in seconds."""
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
+import torch
 
 from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from .exponent import fits_better
-from .quality import hot_pixels, saturated, signed_square
-from .survey import BRIGHT, DARK, SIGN_OF_PHASE, SLACK, Survey, relative_brightness, survey
+from .quality import beyond_calibration, hot_pixels, saturated, signed_square
+from .residuals import EXACT, try_as_stated
+from .survey import (
+    BRIGHT,
+    DARK,
+    SIGN_OF_PHASE,
+    SLACK,
+    Survey,
+    contradiction,
+    relative_brightness,
+    survey,
+)
+
+Answer = TypeVar("Answer")
 
 # Below this overlap of neighbouring pupils, the phase is poorly determined.
 LEAST_OVERLAP = 0.4
@@ -80,10 +94,17 @@ def check(acquisition: Acquisition) -> Check:
     mask = acquisition.measured.reshape(shape)[channel]
     optics = acquisition.optics.channel(channel)
     brightness = relative_brightness(signed_square(amplitudes), mask)
-    found = _finish(survey(amplitudes, mask, optics))
+    exact, cpu = False, torch.device("cpu")
+    if scant := beyond_calibration(acquisition, amplitudes, mask):
+        found = Survey(optics, contradiction=contradiction(brightness, centres_in_radii(optics)))
+    elif not acquisition.bayer and _finish(try_as_stated(amplitudes, mask, optics, cpu)) < EXACT:
+        found, exact = Survey(optics), True
+    else:
+        found = _finish(survey(amplitudes, mask, optics))
     findings = [*_geometry(found), *_sampling(acquisition, optics)]
     if not found.contradiction:
-        findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
+        if not exact and not scant:
+            findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
         findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
     findings += bad_pixels(acquisition, amplitudes, mask)
     findings.sort(key=lambda finding: not finding.serious)
@@ -92,7 +113,9 @@ def check(acquisition: Acquisition) -> Check:
         f"{len(brightness)} frames, {np.sum(brightness > BRIGHT)} of them bright field; "
         f"neighbouring pupils overlap by {overlap:.0%}. "
     )
-    if found.confirmed and not found.correction:
+    if exact:
+        summary += "The instrument as stated explains the central frames."
+    elif found.confirmed and not found.correction:
         summary += "Frame order and orientation fit the data."
     elif not found.correction and not found.contradiction:
         summary += "The bright-field frames are too few or too faint to confirm the orientation."
@@ -114,13 +137,13 @@ def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarra
     return findings
 
 
-def _finish(steps: Generator[None, None, Survey]) -> Survey:
+def _finish(steps: Generator[None, None, Answer]) -> Answer:
     try:
         while True:
             next(steps)
     except StopIteration as end:
-        found: Survey = end.value
-        return found
+        answer: Answer = end.value
+        return answer
 
 
 def _geometry(found: Survey) -> Iterator[Finding]:
@@ -194,7 +217,9 @@ def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -
     brightness = relative_brightness(signed_square(amplitudes), mask)
     unlit = (brightness < DARK / 4) & (np.hypot(*centres_in_radii(optics).T) < 0.85)
     empty = unlit | (mask.any((1, 2)) & ~amplitudes.any((1, 2)))
-    if empty.any() and not empty.all():
+    if empty.all():
+        yield Finding("Every frame is black. Check the stack and its dark level.", serious=True)
+    elif empty.any():
         message = f"No light arrived in {_frames(np.flatnonzero(empty))}."
         yield Finding(message, "Leave them out", _masking(empty[:, None, None]), bool(unlit.any()))
 

@@ -15,15 +15,13 @@ from ..settings import Settings
 from .check import bad_pixels, doubtful_kind, empty_frames
 from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
-from .quality import signed_square, wraps_around
+from .quality import beyond_calibration, signed_square, wraps_around
 from .residuals import EXACT, try_as_stated
 from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
 
 Answer = TypeVar("Answer")
 
-# Periodic frames, or a camera array's, that keep less than this share are taken as stated.
-SPARSE = 0.5
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
 EFFORT = {"standard": 1.0, "thorough": 2.5}
@@ -68,17 +66,16 @@ class Calibration:
 
     def __iter__(self) -> Iterator[Progress]:
         amplitudes, mask, stated = self._channel(self.middle)
-        periodic = self.acquisition.bayer is None and wraps_around(amplitudes, mask)
         if self.settings.effort == "fast":
             brightness = relative_brightness(signed_square(amplitudes), mask)
             if cause := contradiction(brightness, centres_in_radii(stated)):
                 raise InputError(f"{cause} With standard effort, other orders are tried.")
-            if not periodic:
+            if not wraps_around(amplitudes, mask):
                 self.notes.append("Fast effort takes the instrument as stated, uncalibrated.")
             return
-        if (periodic or not isinstance(self.acquisition.optics, LedArray)) and self._sparse(mask):
+        if beyond_calibration(self.acquisition, amplitudes, mask):
             return
-        left = yield from self._left_as_stated(periodic)
+        left = yield from self._left_as_stated()
         if left < EXACT:
             return
         found = Survey(stated)
@@ -89,7 +86,7 @@ class Calibration:
         described = self.acquisition
         self._correct(found)
         if self.acquisition is not described:
-            left = yield from self._left_as_stated(periodic)
+            left = yield from self._left_as_stated()
             if left < EXACT:
                 return
         yield from self._refine(found)
@@ -110,12 +107,8 @@ class Calibration:
     def _channel(self, index: int) -> tuple[np.ndarray, np.ndarray, Instrument]:
         return self.amplitudes[index], self.mask[index], self.acquisition.optics.channel(index)
 
-    def _sparse(self, mask: np.ndarray) -> bool:
-        used = np.count_nonzero(mask.any((1, 2))) * mask[0].size
-        return self.acquisition.bayer is None and np.count_nonzero(mask) < SPARSE * used
-
-    def _left_as_stated(self, periodic: bool) -> Generator[Progress, None, float]:
-        if not periodic or self.settings.free_pupil:
+    def _left_as_stated(self) -> Generator[Progress, None, float]:
+        if self.acquisition.bayer or self.settings.free_pupil:
             return np.inf
         return (yield from _reported(try_as_stated(*self._channel(self.middle), self.device)))
 

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.ndimage
 
 from ..acquisition import Acquisition
+from ..optics.instruments import LedArray
 
 # The top value is a ceiling if this many pixels reach it, and this many times more than the next.
 CEILING_PIXELS, CEILING_PILE_UP = 20, 3
@@ -17,6 +18,8 @@ HOT_SIGMAS, HOT_OVER_NEIGHBOURS, HOT_FRAMES = 5, 6, 24
 PERIODIC_STEP = 1.5
 # With fewer measured pairs across the border than this, the step cannot be judged.
 BORDER_PAIRS = 100
+# Smaller frames are taken as stated; so are periodic ones, or a camera array's, that keep less.
+SMALLEST_SIDE, SPARSE = 16, 0.5
 
 
 def signed_square(amplitudes: np.ndarray) -> np.ndarray:
@@ -98,6 +101,16 @@ def wraps_around(amplitudes: np.ndarray, mask: np.ndarray) -> bool:
             if across > PERIODIC_STEP * max(before, after):
                 return False
     return True
+
+
+def beyond_calibration(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray) -> bool:
+    """Say whether one channel is too small, or a simulation too sparse, to show its instrument."""
+    if min(acquisition.frame_shape) < SMALLEST_SIDE:
+        return True
+    used = np.count_nonzero(mask.any((1, 2))) * mask[0].size
+    if acquisition.bayer or np.count_nonzero(mask) >= SPARSE * used:
+        return False
+    return not isinstance(acquisition.optics, LedArray) or wraps_around(amplitudes, mask)
 
 
 def filled(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:

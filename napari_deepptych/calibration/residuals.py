@@ -11,12 +11,14 @@ from ..forward.model import Model
 from ..forward.sweeps import flat_spectrum, sweep
 from ..forward.windows import Windows
 from ..optics.instruments import Instrument
-from .quality import structure
+from .quality import structure, wraps_around
 
 # The innermost frames are judged: they carry the signal, and overlap enough to expose a mistake.
 JUDGED_FRAMES = 21
 # A model that leaves less than this share of the frames' structure unexplained is right.
 EXACT = 1e-3
+# Sweeps alone bring a right model below this.
+PROMISING = 0.01
 # The stated model gets this many rounds of so many steps to come that close.
 ROUNDS, STEPS, SWEEPS = 4, 20, 3
 
@@ -36,7 +38,14 @@ def unexplained(amplitudes: np.ndarray, predicted: np.ndarray, mask: np.ndarray)
 def try_as_stated(
     amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, device: torch.device
 ) -> Generator[None, None, float]:
-    """Fit the innermost frames with the stated, periodic model, and return what is unexplained."""
+    """Fit the innermost frames with the stated, periodic model, and return what is unexplained.
+
+    Frames with a step at their border get a short try only, since a sharp periodic simulation can
+    show one too. Unless that succeeds, the answer is infinite.
+    """
+    periodic = wraps_around(amplitudes, mask)
+    if not periodic and optics.aberrated:
+        return np.inf
     frames, shape = innermost(optics, mask), mask[0].shape
     pupils = optics.pupils(shape)
     upsample = pupils._replace(centres=pupils.centres[frames]).upsample(shape)
@@ -55,7 +64,7 @@ def try_as_stated(
 
     for remaining in range(ROUNDS, -1, -1):
         left = unexplained(amplitudes, model.render(spectrum(unknowns)[0]), mask)
-        if left < EXACT or not remaining:
+        if left < EXACT or not remaining or (left > PROMISING and not periodic):
             break
         yield from lbfgs(lambda values: model.misfit(spectrum(values)), unknowns, STEPS)
-    return left
+    return left if periodic or left < EXACT else np.inf

@@ -96,7 +96,17 @@ def test_too_little_sampling_or_overlap_is_serious(bench, stack, changes, cause)
     assert only(dp.check(stack.replace(optics=bench.board(**changes))), cause).serious
 
 
-def test_a_blank_field_confirms_nothing_and_changes_nothing(bench):
-    report = dp.check(bench.record(field=np.ones_like(bench.field)))
-    assert report.ok
-    assert "too faint to confirm" in str(report)
+def test_frames_of_noise_confirm_nothing_and_change_nothing(stack):
+    level = stack.frames.mean((1, 2), keepdims=True)
+    report = dp.check(
+        stack.replace(frames=np.random.default_rng(0).poisson(level, stack.frames.shape))
+    )
+    assert not any("geometry" in finding.message for finding in report.findings)
+    assert "fit the data" not in str(report)
+
+
+@pytest.mark.parametrize("ratio", [1, 0.05])
+def test_an_ideal_simulation_of_a_strong_specimen_has_nothing_to_fix(ratio):
+    ring = np.abs(np.hypot(*np.indices((56, 56)) - 26) - 10) < 3
+    optics = dp.CameraArray(grid=(9, 9), aperture_px=15)
+    assert not dp.check(dp.simulate(ring, optics, ratio)).findings

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import napari_deepptych as dp
+from napari_deepptych.calibration.quality import wraps_around
 
 GOOD = 0.03  # the bench's uncalibrated errors are 0.1 and more
 
@@ -153,6 +154,13 @@ def test_an_ideal_simulation_is_solved_as_if_there_were_no_calibration(bench, ra
     stack = dp.simulate(np.abs(bench.field[::4, ::4]), optics, ratio, noise)
     on, off = (reconstruct(stack, upsample=1, steps=12, calibrate=c) for c in (True, False))
     np.testing.assert_array_equal(on.field, off.field)
+
+
+def test_a_sharp_simulation_with_a_step_at_its_border_is_still_taken_as_stated(bench):
+    image = np.abs(bench.field[:48, :48]) * np.linspace(0.2, 1, 48)
+    stack = dp.simulate(image, dp.CameraArray(grid=(3, 3), aperture_px=42))
+    assert not wraps_around(stack.frames, stack.measured)
+    assert reconstruct(stack, upsample=1, steps=6).optics == stack.optics
 
 
 def test_masked_values_never_matter_and_scale_carries_through(stack):

@@ -8,10 +8,14 @@ ARRAY = dp.CameraArray(grid=(9, 9), aperture_px=15)
 
 
 def test_proposed_frames_beat_random_ones():
-    truth = transform.resize(data.brick()[:90, :90], (56, 56)) * np.exp(1j * transform.resize(data.coins(), (56, 56)))
+    truth = transform.resize(data.brick()[:90, :90], (56, 56)) * np.exp(
+        1j * transform.resize(data.coins(), (56, 56))
+    )
 
     def psnr(mask):
-        return dp.score(dp.reconstruct(dp.simulate(truth, ARRAY, mask=mask), calibrate=False), truth).psnr_db
+        return dp.score(
+            dp.reconstruct(dp.simulate(truth, ARRAY, mask=mask), calibrate=False), truth
+        ).psnr_db
 
     chosen = dp.choose_frames(ARRAY, 20)
     assert len(set(chosen)) == 20
