@@ -15,8 +15,36 @@ from .optics.instruments import Instrument
 from .settings import Settings
 
 
+class Evidence(BaseModel, frozen=True, defer_build=True):
+    """What further reconstructions showed.
+
+    Misfits and noise are RMS values over the amplitudes' RMS. Resolutions are the finest period,
+    in pixels of the field.
+    """
+
+    fitted_misfit: float
+    held_out_misfit: float
+    noise: float
+    resolution_px: float
+    lens_limit_px: float
+    pixel_um: float | None = None
+
+    def __str__(self) -> str:
+        size, unit = (self.pixel_um, "µm") if self.pixel_um else (1, "pixels")
+        return (
+            f"Misfit {self.fitted_misfit:.2%} on fitted samples and {self.held_out_misfit:.2%} on "
+            f"held-out ones, with noise of about {self.noise:.2%}. Without a prior, the data "
+            f"resolve a period of {size * self.resolution_px:.3g} {unit}; one lens resolves "
+            f"{size * self.lens_limit_px:.3g} {unit}."
+        )
+
+
 class Report(BaseModel, frozen=True, defer_build=True):
-    """How a run went. `misfit` is the residual's norm over the measured amplitudes' norm."""
+    """How a run went. `misfit` is the residual's norm over the measured amplitudes' norm.
+
+    `frame_misfits` has that ratio for each frame, channel after channel, and None for a frame
+    that was left out. `evidence` is there if the run was asked to `examine` its result.
+    """
 
     trusted: bool
     reason: str
@@ -24,10 +52,13 @@ class Report(BaseModel, frozen=True, defer_build=True):
     seconds: float
     stopped: bool = False
     notes: tuple[str, ...] = ()
+    frame_misfits: tuple[float | None, ...] = ()
+    evidence: Evidence | None = None
 
     def __str__(self) -> str:
         verdict = "Trusted" if self.trusted else "Not trusted"
-        return "\n".join([f"{verdict}. {self.reason}", *self.notes])
+        findings = [self.evidence] if self.evidence else []
+        return "\n".join([f"{verdict}. {self.reason}", *self.notes, *map(str, findings)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +77,9 @@ class Reconstruction:
         As run, with `method` and `upsample` filled in.
     source : Acquisition or None
         What it was made from; None if it was read from a file.
+    reliance : array shaped like `field`, or None
+        With `examine`: how far the field is, locally, from what the data give without a prior,
+        as a share of its RMS amplitude.
     """
 
     field: np.ndarray
@@ -55,6 +89,7 @@ class Reconstruction:
     report: Report
     render: Callable[[], np.ndarray] | None = None
     source: Acquisition | None = None
+    reliance: np.ndarray | None = None
 
     @property
     def amplitude(self) -> np.ndarray:

@@ -16,7 +16,7 @@ METHOD_TITLES: dict[Method, str] = {
     "copram": "CoPRAM",
 }
 PRIOR_METHODS: tuple[Method, ...] = ("deep-ptych", "deep-ptych+", "deep-ptych+tv")
-SHIPPED_PRIORS = ("general", "digits", "blood-cells")
+SHIPPED_PRIORS = ("digits", "blood-cells", "general")
 # The settings that a form shows at once; it folds the others away.
 BASIC = ("method", "prior", "device", "effort")
 
@@ -58,6 +58,10 @@ class Settings(Computation):
     search: bool = Field(
         default=True,
         description="Search for frame order, orientation and focus. Needless once calibrated.",
+    )
+    examine: bool = Field(
+        default=False,
+        description="Also measure resolution and held-out misfit, by three more reconstructions.",
     )
     tile_px: int | None = Field(
         default=None,

@@ -50,6 +50,10 @@ class Tiling:
     ) -> None:
         if not isinstance(acquisition, Acquisition):
             raise InputError("Give an Acquisition: make one from frames and optics, or use read.")
+        if settings.examine:
+            raise InputError(
+                "A tiled field cannot be examined. Examine a crop of up to 256 pixels."
+            )
         self._began = time.perf_counter()
         prior = prior_in_use(settings, prior)
         self.acquisition, self.plan = acquisition, Plan.of(acquisition, settings, prior)

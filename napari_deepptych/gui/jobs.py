@@ -99,7 +99,10 @@ def reconstructing(
         return data, options | {"name": f"{placement.name} preview", "colormap": "gray"}, kind
 
     yield from paced(run, "misfit", preview, stop)
-    return run.result()
+    result = run.result()
+    if result.reliance is not None:
+        _ = result.predicted  # it becomes a layer: render it here, not in the window's thread
+    return result
 
 
 def training(images: Any, settings: TrainingSettings, path: Path, stop: Event) -> Steps[str]:

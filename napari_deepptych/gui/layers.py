@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,21 @@ class Placement:
         """Place an image with finer pixels, its pixel (0, 0) centred on the layer's."""
         scale = tuple(step / upsample for step in self.scale)
         return {"name": f"{self.name} {suffix}", "scale": scale, **self.options}
+
+    def stacked(self, axes: int) -> "Placement":
+        """The same place for a stack with this many axes in front of its images."""
+        shears = (axes + 2) * (axes + 1) // 2
+        fronts = {
+            "translate": (0,) * axes,
+            "units": ("pixel",) * axes,
+            "shear": (0,) * (shears - 1),
+        }
+        longer = {
+            key: (*front, *self.options[key])
+            for key, front in fronts.items()
+            if key in self.options
+        }
+        return Placement(self.name, (1,) * axes + self.scale, self.options | longer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,11 +251,34 @@ def result_layers(result: Reconstruction, name: str | None = None) -> list[Layer
         RESULT: replace(result, source=None, render=None),
         STATED: None if source is None else source.optics,
     }
-    layers = field_layers(result.field, placement_of(source, result.optics, name), result.upsample)
+    placement = placement_of(source, result.optics, name)
+    parts = enumerate(field_layers(result.field, placement, result.upsample))
     return [
         (data, options | {"metadata": metadata | {PART: part}}, kind)
-        for part, (data, options, kind) in enumerate(layers)
+        for part, (data, options, kind) in [
+            *parts,
+            *zip(repeat(None), _evidence(result, placement)),
+        ]
     ]
+
+
+def _evidence(result: Reconstruction, placement: Placement) -> list[LayerData]:
+    """Describe, hidden, where an examined result rests on its prior, and its predicted frames."""
+    if result.reliance is None:
+        return []
+    reliance = result.reliance.reshape(-1, *result.reliance.shape[-2:]).max(0)
+    options = placement.keywords("reliance on the prior", result.upsample)
+    layers = image_layers(
+        reliance, options | {"contrast_limits": (0, 1), "visible": False}, "magma"
+    )
+    if result.render is not None:
+        frames = result.predicted
+        options = placement.stacked(frames.ndim - 2).keywords("predicted") | {
+            "rgb": False,
+            "visible": False,
+        }
+        layers.append((frames, options, "image"))
+    return layers
 
 
 def add_layers(viewer: Any, layers: list[LayerData]) -> list[Any]:

@@ -172,7 +172,8 @@ class ResultPanel:
 
         def show(parts: list[LayerData]) -> None:
             for layer in layers:
-                layer.data = parts[layer.metadata[PART]][0]
+                if layer.metadata[PART] is not None:  # evidence stays as it was measured
+                    layer.data = parts[layer.metadata[PART]][0]
 
         self._refocuser.start(single_step("Refocusing", propagate), show)
 

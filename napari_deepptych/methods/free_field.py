@@ -34,13 +34,14 @@ class FreeField:
         """Its summed squared residual."""
         return float(self.objective.problem.misfit(self._estimate(self.unknowns)[1]))
 
-    def descend(
-        self, steps: int, anchor: Tensor | None = None, pull: float = 0.0, from_anchor: bool = False
-    ) -> Iterator[float]:
-        """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step.
+    def restart(self, field: Tensor) -> None:
+        """Go on from another field."""
+        self.spectrum = spectrum_of(field) * self.passband
 
-        With `from_anchor`, what no sample sees comes from the anchor at once, however weak the pull.
-        """
+    def descend(
+        self, steps: int, anchor: Tensor | None = None, pull: float = 0.0
+    ) -> Iterator[float]:
+        """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step."""
         objective, problem = self.objective, self.objective.problem
         pixels = self.spectrum[0].numel()
         curvature = problem.coverage + (DAMPING * problem.density + pull) * pixels
@@ -48,8 +49,6 @@ class FreeField:
         self.reach = (self.passband * (problem.density / curvature).sqrt()).to(torch.cfloat)
         self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
         target = None if anchor is None else spectrum_of(anchor) * self.passband
-        if target is not None and from_anchor:
-            self.spectrum = target
 
         def loss(values: Unknowns) -> Tensor:
             fields, spectra = self._estimate(values)

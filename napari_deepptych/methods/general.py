@@ -1,7 +1,7 @@
 """Deep Ptych+ under a general prior: L(x) + λ‖x − G(z)‖², with a spatial latent z.
 
-x and z are updated in turn, by ADMM. The autoencoder supplies G(z) for the current x, assuming
-some level of noise, and λ is the data's noise power over that level's.
+x and z are updated in turn, by ADMM where samples are ample. The autoencoder supplies G(z) for
+the current x, assuming some level of noise, and λ is the data's noise power over that one.
 """
 
 import math
@@ -21,10 +21,11 @@ from .problem import EFFORT, Problem, Step
 
 # Rounds, and descent steps in each: with samples to spare, and with few.
 AMPLE, SCARCE = (6, 4), (16, 12)
+LAST_ROUND = 8  # with few samples, the last round is this many times longer, to fit them fully
 START_SHARE = 0.4
 # The level assumed is the noise that reaches a pixel. Where samples are few, errors exceed the
 # noise, so it is also no lower than a share of the field that falls from round to round.
-SCARCE_LEVELS = (0.06, 0.01)
+SCARCE_LEVELS = (0.04, 0.007)
 # More than this smooths texture away; less lets the noise back in.
 PULL = 0.8
 # Some total variation stays: it reaches further across the image than the autoencoder does.
@@ -47,12 +48,14 @@ def solve(problem: Problem, prior: GeneralPrior, extra_tv_share: float) -> Itera
         level = float(np.clip(max(noise, floor), *NOISE_RANGE))
         noisy = estimate.field() + dual
         generated = size * _generate(prior, noisy / size, level)
-        dual = noisy - generated
+        if problem.ample:
+            dual = noisy - generated
+        else:  # what no sample sees comes from the prior at once, however weak the pull
+            estimate.restart(generated)
         pull = problem.settings.prior_weight or PULL * objective.variance / (size * level) ** 2
         fraction = START_SHARE + (1 - START_SHARE) * (index + 1) / rounds
-        for misfit in estimate.descend(
-            steps, generated - dual, pull, from_anchor=not problem.ample
-        ):
+        last = index == rounds - 1 and not problem.ample
+        for misfit in estimate.descend(steps * (LAST_ROUND if last else 1), generated - dual, pull):
             yield Step("Refining the image", fraction, misfit, estimate.field)
 
 

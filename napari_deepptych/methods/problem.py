@@ -93,21 +93,29 @@ class Problem:
         channels = zip(self.models, spectrum_of(fields).unbind(1), strict=True)
         return torch.cat([torch.stack(model.moments(one)) for model, one in channels], 2)
 
+    def noise_variance(self, fields: Tensor) -> float:
+        """The noise that the residual of one (1, channels, rows, columns) field shows."""
+        return self._noise_in(self.moments(fields)[2, 0])[0]
+
     def unexplained(self, fields: Tensor) -> float:
-        """The misfit of one (1, channels, rows, columns) field that noise cannot account for.
+        """The misfit of such a field that noise cannot account for."""
+        residuals = self.moments(fields)[2, 0]
+        variance, margin = self._noise_in(residuals)
+        return max(0.0, float(residuals.sum()) - margin * variance * self.samples)
+
+    def _noise_in(self, residuals: Tensor) -> tuple[float, float]:
+        """The noise's variance, and the factor by which chance may have lowered it.
 
         Noise is alike in all frames, whereas a wrong image shows most in the bright ones. So
-        the dimmest frames' residual is taken for the noise, with a margin for chance.
+        the dimmest frames' residual is taken for the noise.
         """
-        residuals = self.moments(fields)[2, 0]
         counts = torch.cat([model.counts for model in self.models])
         brightness = torch.cat([model.energies for model in self.models]) / counts
         dim = brightness.argsort(stable=True)[: len(counts) // 2]
-        variance = self.noise**2 if self.noise is not None else 0.0
-        if self.noise is None and len(dim):
-            margin = NOISE_MARGIN + 4 * float(counts[dim].sum()) ** -0.5
-            variance = margin * float(residuals[dim].sum() / counts[dim].sum())
-        return max(0.0, float(residuals.sum()) - variance * self.samples)
+        if self.noise is not None or not len(dim):
+            return (self.noise or 0.0) ** 2, 1.0
+        samples = float(counts[dim].sum())
+        return float(residuals[dim].sum()) / samples, NOISE_MARGIN + 4 * samples**-0.5
 
     def constrained(self, fields: Tensor) -> Tensor:
         """The nearest fields that the specimen and the white level allow."""

@@ -20,8 +20,9 @@ from ..methods.table import SOLVERS
 from ..priors.prior import ClassPrior, Prior
 from ..priors.storage import load_prior
 from ..progress import Progress
-from ..result import Reconstruction, Report
+from ..result import Evidence, Reconstruction, Report
 from ..settings import PRIOR_METHODS, Settings
+from .evidence import RUNS, Examination
 from .prepare import calibrate, prepare
 from .sizing import choose_upsample
 from .verdict import judge
@@ -52,6 +53,8 @@ class Run:
         self._fields: dict[int, Callable[[], Tensor]] = {}  # by the problem's place
         self._solved: list[Problem] = []
         self._finished = False
+        self._evidence: Evidence | None = None
+        self._reliance: np.ndarray | None = None
         self._steps = self._advance()
 
     def __iter__(self) -> Iterator[Progress]:
@@ -63,12 +66,29 @@ class Run:
             offset = progress.fraction
             yield progress
         problems = self._solved = self._problems()
+        share = (1 - offset) / len(problems) / (1 + RUNS * self.settings.examine)
         for place, problem in enumerate(problems):
             for step in SOLVERS[self.settings.chosen_method](problem):
                 self._fields[place] = step.field
-                fraction = offset + (1 - offset) * (place + min(1, step.fraction)) / len(problems)
-                yield Progress(step.stage, fraction, math.sqrt(step.misfit / problem.energy))
+                misfit = math.sqrt(step.misfit / problem.energy)
+                yield Progress(step.stage, offset + share * (place + min(1, step.fraction)), misfit)
         self._finished = True
+        if self.settings.examine:
+            offset += share * len(problems)
+            for done in self._examine():
+                yield Progress("Examining the result", offset + (1 - offset) * done, misfit)
+
+    def _examine(self) -> Iterator[float]:
+        """Gather every channel's evidence, and keep that of the least resolved."""
+        optics, shape = self._prepared.optics, self.acquisition.frame_shape
+        pixel_um = optics.pixel_um and optics.pixel_um / self._prepared.upsample
+        findings, estimates = [], self._estimates()
+        for place, (problem, field) in enumerate(estimates):
+            examination = Examination(problem, field, optics.channel(place).pupils(shape), pixel_um)
+            yield from ((place + done) / len(estimates) for done in examination)
+            findings.append(examination)
+        self._evidence = max((one.evidence for one in findings), key=lambda e: e.resolution_px)
+        self._reliance = self._as_stacked(np.concatenate([one.reliance for one in findings]))
 
     def _problems(self) -> list[Problem]:
         """All channels together under a colour prior; otherwise one at a time."""
@@ -120,7 +140,13 @@ class Run:
         """The reconstruction so far; a run that was cut short is marked as stopped."""
         prepared, estimates = self._prepared, self._estimates()
         fields = torch.cat([field for _, field in estimates])
-        misfit = sum(float(p.misfit(spectrum_of(field)[None])) for p, field in estimates)
+        misfit, frame_misfits = 0.0, np.full((len(fields), len(prepared.optics)), None)
+        for row, model, spectrum in zip(
+            frame_misfits, prepared.models, spectrum_of(fields), strict=True
+        ):
+            residuals = model.moments(spectrum[None])[2][0]
+            misfit += float(residuals.sum())
+            row[model.used] = (residuals / model.energies.clamp(min=1e-12)).sqrt().tolist()
         trusted, reason = False, "The run was stopped before it had finished."
         if self._finished:
             trusted, reason = min(judge(problem, field) for problem, field in estimates)
@@ -134,6 +160,8 @@ class Run:
             seconds=time.perf_counter() - self._began,
             stopped=not self._finished,
             notes=tuple(dict.fromkeys(notes)),
+            frame_misfits=tuple(frame_misfits.flat),
+            evidence=self._evidence,
         )
         return Reconstruction(
             self._outward(fields),
@@ -143,6 +171,7 @@ class Run:
             report,
             partial(prepared.predict, fields),
             self.acquisition,
+            self._reliance,
         )
 
 

@@ -139,7 +139,8 @@ def train_prior(images: Any, kind: str = "vae", minutes: float = 10, **settings:
     **settings
         Any other field of `TrainingSettings`.
     """
-    training = Training(images, TrainingSettings(**settings | {"kind": kind, "minutes": minutes}))
+    settings.update(kind=kind, minutes=minutes)
+    training = Training(images, TrainingSettings(**settings))
     for _ in training:
         pass
     prior = training.result()

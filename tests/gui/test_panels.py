@@ -78,3 +78,20 @@ def test_flipping_the_phase_turns_the_saved_instrument_too(
     press(widget, "Save instrument")
     saved = dp.read_optics(tmp_path / "calibrated.toml")
     np.testing.assert_allclose(saved.illumination_na, -result.optics.illumination_na)
+
+
+def test_examining_adds_layers_over_the_stack_that_refocusing_leaves_alone(
+    viewer, widget, open_stack, leds, press, qtbot
+):
+    stack = open_stack(leds)
+    widget.settings.fill({"examine": True, "effort": "fast"})
+    assert "one lens resolves" in press(widget, "Reconstruct")
+    predicted, amplitude = viewer.layers["stack predicted"], viewer.layers["stack amplitude"]
+    np.testing.assert_allclose(predicted.data, stack.data, atol=0.03)
+    np.testing.assert_allclose(predicted.extent.world, stack.extent.world)
+    np.testing.assert_allclose(viewer.layers["stack reliance on the prior"].scale, amplitude.scale)
+    assert widget.stack.value is stack
+    before = amplitude.data
+    widget.result.distance.value = 30
+    qtbot.waitUntil(lambda: amplitude.data is not before)
+    assert predicted.data.shape == stack.data.shape

@@ -110,7 +110,7 @@ def test_any_module_can_be_a_prior(examples, blobs, tmp_path):
 @pytest.mark.parametrize("phase", [0, 1j])
 def test_a_general_prior_learns_from_pictures_or_fields(phase, blobs, trained, tmp_path):
     images = blobs * np.exp(phase * blobs)
-    prior = trained(images, 100, kind="general", size=24, width=4).result()
+    prior = trained(images, 250, kind="general", size=24, width=8).result()
     assert "poor" not in prior.summary
     prior.save(tmp_path / "general.safetensors")
     assert dp.load_prior(tmp_path / "general.safetensors").shape is None
