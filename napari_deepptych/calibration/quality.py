@@ -42,7 +42,9 @@ def saturated(acquisition: Acquisition) -> np.ndarray:
     if count >= CEILING_PIXELS:
         second = frames.max(where=measured & ~full, initial=0)
         piled = count > CEILING_PILE_UP * np.count_nonzero((frames == second) & measured)
-        if piled and second > top / 2:  # a blank simulation is constant, not saturated
+        lowest = frames.min(where=measured & full.any((-2, -1), keepdims=True), initial=top)
+        blank = frames.dtype.kind == "f" and lowest > 0.999 * top  # a simulation of nothing
+        if piled and not blank:
             return np.asarray(full)
     return np.zeros_like(full)
 

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import napari_deepptych as dp
+from napari_deepptych.calibration.quality import noise_variances, saturated, structure, wraps_around
+
+
+def test_noise_is_read_beside_the_signal_and_around_gaps(bench):
+    frames = dp.simulate(bench.field, bench.board(), upsample=2).frames[23:26] ** 2
+    rng = np.random.default_rng(0)
+    noisy, mask = frames + rng.normal(0, 0.01, frames.shape), rng.random(frames.shape) < 0.99
+    assert frames.std() > 0.1
+    assert noise_variances(noisy * mask, mask).mean() == pytest.approx(1e-4, rel=0.2)
+
+
+def test_noise_adds_nothing_to_structure():
+    wave = np.sin(np.arange(100) / 5) * np.ones((1, 100, 1))
+    noisy = wave + np.random.default_rng(0).normal(size=wave.shape)
+    assert structure(noisy, wave < 2) == pytest.approx(structure(wave, wave < 2), rel=0.1)
+
+
+def test_whole_simulated_frames_wrap_around_and_cut_ones_do_not(bench):
+    whole = dp.simulate(bench.field, bench.board(), upsample=2).frames
+    assert [wraps_around(frames, frames > -1) for frames in (whole, bench.middle(whole))] == [
+        True,
+        False,
+    ]
+
+
+def test_a_twelve_bit_ceiling_is_found_but_a_blank_simulation_is_not_saturated(bench, stack):
+    counts = np.minimum(stack.frames / 7, 4095).astype(np.uint16)
+    np.testing.assert_array_equal(saturated(stack.replace(frames=counts)), counts == 4095)
+    assert not saturated(dp.simulate(np.ones((32, 32)), bench.board(), upsample=2)).any()
