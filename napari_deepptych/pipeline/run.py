@@ -68,7 +68,8 @@ class Run:
         problems = self._solved = self._problems()
         share = (1 - offset) / len(problems) / (1 + RUNS * self.settings.examine)
         for place, problem in enumerate(problems):
-            for step in SOLVERS[self.settings.chosen_method](problem):
+            # A black channel's answer is its blank start.
+            for step in SOLVERS[self.settings.chosen_method](problem) if problem.energy else ():
                 self._fields[place] = step.field
                 misfit = math.sqrt(step.misfit / problem.energy)
                 yield Progress(step.stage, offset + share * (place + min(1, step.fraction)), misfit)
@@ -83,12 +84,16 @@ class Run:
         optics, shape = self._prepared.optics, self.acquisition.frame_shape
         pixel_um = optics.pixel_um and optics.pixel_um / self._prepared.upsample
         findings, estimates = [], self._estimates()
+        reliance = np.zeros((len(self._prepared.models), *self.preview().shape[-2:]), np.float32)
         for place, (problem, field) in enumerate(estimates):
-            examination = Examination(problem, field, optics.channel(place).pupils(shape), pixel_um)
-            yield from ((place + done) / len(estimates) for done in examination)
-            findings.append(examination)
-        self._evidence = max((one.evidence for one in findings), key=lambda e: e.resolution_px)
-        self._reliance = self._as_stacked(np.concatenate([one.reliance for one in findings]))
+            if problem.energy:
+                pupils = optics.channel(place).pupils(shape)
+                examination = Examination(problem, field, pupils, pixel_um)
+                yield from ((place + done) / len(estimates) for done in examination)
+                findings.append(examination.evidence)
+                reliance[place : place + len(field)] = examination.reliance
+        self._evidence = max(findings, key=lambda evidence: evidence.resolution_px)
+        self._reliance = self._as_stacked(reliance)
 
     def _problems(self) -> list[Problem]:
         """All channels together under a colour prior; otherwise one at a time."""
@@ -149,7 +154,7 @@ class Run:
             row[model.used] = (residuals / model.energies.clamp(min=1e-12)).sqrt().tolist()
         trusted, reason = False, "The run was stopped before it had finished."
         if self._finished:
-            trusted, reason = min(judge(problem, field) for problem, field in estimates)
+            trusted, reason = min(judge(p, field) for p, field in estimates if p.energy)
             if prepared.doubt:
                 trusted, reason = False, prepared.doubt
         notes = prepared.notes + [note for problem, _ in estimates for note in problem.notes]

@@ -5,6 +5,7 @@ import math
 from torch import Tensor
 
 from ..methods.problem import Problem
+from ..priors.prior import ClassPrior
 
 # Beyond the noise, a residual of this share of the signal means the model is wrong.
 MAX_UNEXPLAINED = 0.25
@@ -25,13 +26,14 @@ def judge(problem: Problem, field: Tensor) -> tuple[bool, str]:
             f"The result leaves {unexplained:.0%} of the signal unexplained, beyond the noise. "
             "Check the instrument, the kind of specimen, and whether the frames are intensities."
         )
-    if problem.prior_fits:
-        return True, "The prior suits the specimen, and the result explains the frames."
-    if problem.redundancy < MIN_REDUNDANCY:
+    redundancy, suits = problem.redundancy, ""
+    if problem.prior_fits and isinstance(problem.prior, ClassPrior):
+        redundancy = problem.samples / problem.prior.starts.shape[1]  # the latent is the unknown
+        suits = "The prior suits the specimen. "
+    if redundancy < MIN_REDUNDANCY:
         return False, (
-            f"There are only {problem.redundancy:.1f} samples for each unknown, so other images "
-            "fit them as well. Keep more samples, or use a prior."
+            f"There are only {redundancy:.1f} samples for each unknown, so other images fit them "
+            "as well. Keep more samples, or use a prior of the specimen's class."
         )
-    return True, (
-        f"The result explains the frames, with {problem.redundancy:.0f} samples for each unknown."
-    )
+    support = f"{redundancy:.0f} samples for each unknown"
+    return True, f"{suits}The result explains the frames, with {support}."

@@ -131,6 +131,20 @@ def test_bad_settings_name_their_cause(options, cause):
         dp.reconstruct(dp.simulate(smooth((28, 28)), ARRAY), **options)
 
 
+def test_a_black_channel_stays_black():
+    truth = smooth((3, 28, 28)) * [[[1]], [[0]], [[1]]]
+    for ratio in (0.3, 1):
+        result = dp.reconstruct(dp.simulate(truth, ARRAY, ratio), examine=True)
+        assert dp.score(result, truth).psnr_db > 35
+        assert not result.field[1].any()
+
+
+def test_a_prior_earns_no_trust_from_a_handful_of_samples():
+    sample = dp.load_sample("digit")
+    stack = dp.simulate(sample.truth, sample.optics, 2e-4)
+    assert not dp.reconstruct(stack, "deep-ptych", "digits").report.trusted
+
+
 def test_black_frames_are_refused():
     with pytest.raises(dp.InputError, match="black"):
         dp.reconstruct(dp.Acquisition(np.zeros((25, 28, 28)), ARRAY))
