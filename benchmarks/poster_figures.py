@@ -21,7 +21,7 @@ def draw_curves(
         axes.set(xlabel=label, ylabel="SSIM", ylim=(0, 1.03))
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
 def draw_grid(rows: dict[str, list[np.ndarray]], path: Path) -> None:
@@ -31,4 +31,4 @@ def draw_grid(rows: dict[str, list[np.ndarray]], path: Path) -> None:
     axes.imshow(np.block(list(rows.values())), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     side = len(rows["Truth"][0])
     axes.set(xticks=[], yticks=side * (np.arange(len(rows)) + 0.5), yticklabels=list(rows))
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
