@@ -208,14 +208,14 @@ def test_a_sample_ignores_what_is_remembered_for_its_shape(viewer, widget, open_
 def test_twenty_runs_leak_neither_memory_nor_threads(
     viewer, widget, open_stack, cameras, press, monkeypatch
 ):
-    runs, threads = [], []
+    runs, threads, start_run = [], [], dp.start_run
 
-    class WatchedRun(dp.Run):
-        def __init__(self, *args):
-            super().__init__(*args)
-            runs.extend([weakref.ref(self), weakref.ref(self.acquisition)])
+    def watched(acquisition, settings):
+        run = start_run(acquisition, settings)
+        runs.extend([weakref.ref(run), weakref.ref(acquisition)])
+        return run
 
-    monkeypatch.setattr(dp, "Run", WatchedRun)
+    monkeypatch.setattr(dp, "start_run", watched)
     open_stack(cameras)
     for index in range(20):
         widget.settings.fill(ENDLESS if index % 3 == 0 else QUICK)
