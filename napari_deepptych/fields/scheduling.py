@@ -98,9 +98,7 @@ def connected(cluster: Cluster) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError(
-            'A cluster needs dask.distributed: pip install "napari-deepptych[cluster]".'
-        ) from None
+        raise InputError("A cluster needs dask.distributed: pip install distributed.") from None
     try:
         client = Client(cluster, set_as_default=False)
     except (OSError, ValueError) as error:
