@@ -95,10 +95,11 @@ class _Curvature:
             self.sy[slot, slot], self.yy[slot, slot] = sy, yy
         self.previous[: 2 * n] = dots
         triangle = self.sy[:n, :n]
-        inner = np.linalg.solve(triangle, dots[::2])
+        inverse = np.linalg.inv(triangle)
+        inner = inverse @ dots[::2]
         outer = triangle.diagonal() * inner + self.scale * (self.yy[:n, :n] @ inner - dots[1::2])
         weights = np.empty(2 * n, np.float32)
-        weights[::2], weights[1::2] = -np.linalg.solve(triangle.T, outer), self.scale * inner
+        weights[::2], weights[1::2] = -(outer @ inverse), self.scale * inner
         return torch.addmv(
             gradient, pairs.T, torch.from_numpy(weights).to(step.device), beta=-self.scale
         )

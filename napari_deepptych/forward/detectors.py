@@ -89,7 +89,11 @@ class PickedDetector:
 
 
 class SampledDetector:
-    """The measured pixels alone: one small matrix product per frame, then a dot per pixel."""
+    """The measured pixels alone: one small matrix product per frame, then a dot per pixel.
+
+    Along rows the waves are Hartley's, h(t) = cos(t − π/4). They are real, which halves the work
+    of the products, and h(t) − i·h(−t) is exp(it) up to a constant phase.
+    """
 
     kept: Tensor | None = None
 
@@ -102,21 +106,32 @@ class SampledDetector:
         measured = np.take_along_axis(amplitudes.reshape(count, -1), pixels, 1)
         self.measured = torch.from_numpy(np.where(filled, measured, 0)).to(device)
         row, column = np.divmod(pixels, columns)
-        self.row_waves = torch.from_numpy(_waves(rows, window[0])[row]).to(device)
-        across = _waves(columns, window[1])[column] * filled[..., None]
-        self.column_waves = torch.from_numpy(across).to(device)
+        angles = _angles(rows, window[0])
+        down = np.cos(angles - np.pi / 4).astype(np.float32)[row]
+        across = np.exp(1j * _angles(columns, window[1])).astype(np.complex64)[column]
+        # Both are (frames, samples, K). The adjoint runs faster on copies of its own.
+        self.row_waves = torch.from_numpy(down).to(device)
+        self.column_waves = torch.from_numpy(across * filled[..., None]).to(device)[:, :, None]
+        self.row_adjoint = self.row_waves.mT.contiguous()
+        self.column_adjoint = self.column_waves.conj_physical()
 
     def forward(self, windows: Tensor) -> Tensor:
-        batch, count, rows, columns = windows.shape
-        side_by_side = windows.permute(1, 2, 0, 3).reshape(count, rows, batch * columns)
-        lines = torch.bmm(self.row_waves, side_by_side).view(count, -1, batch, columns)
-        return lines.mul_(self.column_waves[:, :, None]).sum(-1).permute(2, 0, 1)
+        batch, count, _, columns = windows.shape
+        side_by_side = torch.view_as_real(_mirrored(windows.permute(1, 2, 0, 3), -1j))
+        lines = torch.bmm(self.row_waves, side_by_side.flatten(2)).view(
+            count, -1, batch, columns, 2
+        )
+        return torch.view_as_complex(lines).mul_(self.column_waves).sum(-1).permute(2, 0, 1)
 
     def adjoint(self, fields: Tensor) -> Tensor:
-        # Conjugating the samples and the result spares a conjugate copy of the waves.
-        lines = fields.conj_physical().permute(1, 2, 0)[..., None] * self.column_waves[:, :, None]
-        windows = torch.bmm(self.row_waves.mT, lines.flatten(2)).conj_physical_()
-        return windows.unflatten(2, (len(fields), -1)).permute(2, 0, 1, 3)
+        lines = torch.view_as_real(fields.permute(1, 2, 0)[..., None] * self.column_adjoint)
+        windows = torch.bmm(self.row_adjoint, lines.flatten(2)).unflatten(2, (len(fields), -1, 2))
+        return _mirrored(torch.view_as_complex(windows), 1j).permute(2, 0, 1, 3)
+
+
+def _mirrored(windows: Tensor, share: complex) -> Tensor:
+    """Add to (frames, K, ...) windows this multiple of their mirror image along rows."""
+    return windows.add(windows.flip(1), alpha=share)
 
 
 def _slots(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,9 +144,9 @@ def _slots(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pixels, filled
 
 
-def _waves(pixels: int, samples: int) -> np.ndarray:
-    turns = np.outer(np.arange(pixels), np.arange(samples)) / pixels
-    return np.asarray(np.exp(2j * np.pi * turns), np.complex64)
+def _angles(pixels: int, samples: int) -> np.ndarray:
+    """(pixels, samples): the phase of each wave of a window, counted from its middle."""
+    return 2 * np.pi / pixels * np.outer(np.arange(pixels), np.arange(samples) - (samples - 1) / 2)
 
 
 def dense_detectors(

@@ -36,7 +36,7 @@ STAGES = (
     Stage(0.25, False, 0.3, 0.5),
     Stage(0.25, False, LEAST_SOFTNESS, 1.0),
 )
-LATENT_SHARE, STEPS_PER_LATENT_STEP = 0.2, 3.4
+LATENT_SHARE, STEPS_PER_LATENT_STEP = 0.25, 2.7
 # The descent moves in units of these powers of spread and kernel. 1 suits the prior's term and
 # 0 the misfit; in between both converge.
 SPREAD_POWER, KERNEL_POWER = 0.5, 0.2
@@ -53,8 +53,10 @@ def solve(problem: Problem) -> Iterator[Step]:
         yield from general.solve(problem, problem.prior, objective.tv_share)
         return
     image = Generative(problem)
-    steps = problem.budget(round(STEPS_PER_LATENT_STEP * standard_steps(problem)))
-    latent_steps = max(1, round(LATENT_SHARE * steps))
+    standard = round(STEPS_PER_LATENT_STEP * standard_steps(problem))
+    steps = problem.budget(standard)
+    # A hurried latent would look like a foreign specimen, so low effort saves on the rest.
+    latent_steps = max(1, min(steps // 2, round(LATENT_SHARE * max(steps, standard))))
     unknowns = yield from fit_latent(image, latent_steps, LATENT_SHARE)
     if objective.poster:
         rest = _plain(image, objective, unknowns, steps - latent_steps)

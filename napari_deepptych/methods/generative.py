@@ -16,6 +16,7 @@ GAIN_UNIT, RANGE_UNIT = 0.02, 0.05
 # Tried at the start; the fit goes on from the best.
 PHASE_RANGES_RAD = (0.5, -0.5, 1.5, -1.5, 3.0, -3.0)
 PEDESTALS = (0.0, 0.5, 3.0)
+SCREENED_AT_ONCE = 4  # more would leave a CPU's cache
 LUMINANCE = (0.2125, 0.7154, 0.0721)  # Rec. 709, as in scikit-image's rgb2gray
 
 
@@ -91,7 +92,8 @@ class Generative:
 
     def _ranked(self, planes: Tensor, trial: Unknowns, earlier: Unknowns) -> Unknowns:
         """Give each trial its best gain, and sort them in among the earlier ones."""
-        predicted, shared, _ = self.problem.moments(self.fields(planes, trial)).sum(2)
+        batches = self.fields(planes, trial).split(SCREENED_AT_ONCE)
+        predicted, shared, _ = torch.cat([self.problem.moments(one).sum(2) for one in batches], 1)
         gain = (shared / predicted.clamp(min=1e-12)).clamp(min=1e-6)
         trial = trial | {
             "gain": gain.log().view(-1, 1, 1, 1) / GAIN_UNIT,

@@ -41,7 +41,7 @@ class Prior:
         moved: dict[str, Any] = {
             name: copy.deepcopy(part).to(device)
             for name, part in vars(self).items()
-            if isinstance(part, Tensor | nn.Module)
+            if isinstance(part, Tensor | nn.Module) and not _is_on(part, device)
         }
         return replace(self, **moved)
 
@@ -80,3 +80,8 @@ class GeneralPrior(Prior):
     """A fully convolutional prior of complex fields."""
 
     autoencoder: Autoencoder = field(repr=False)
+
+
+def _is_on(part: Tensor | nn.Module, device: torch.device) -> bool:
+    tensors = [part] if isinstance(part, Tensor) else part.state_dict().values()
+    return all(tensor.device == device for tensor in tensors)

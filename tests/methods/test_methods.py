@@ -118,3 +118,9 @@ def test_the_general_prior_helps_on_few_noisy_samples_of_a_photograph():
     assert dp.score(general, truth).psnr_db > dp.score(plain, truth).psnr_db + 0.5
     with pytest.raises(dp.InputError, match="no latent"):
         dp.reconstruct(stack, "deep-ptych", "general")
+
+
+def test_fast_effort_keeps_a_matching_prior(digit, array):
+    for seed in range(4):
+        stack = dp.simulate(np.roll(digit, seed, 1), array, 0.01, seed=seed)
+        assert not dp.reconstruct(stack, prior="digits", effort="fast").report.notes
