@@ -92,7 +92,7 @@ class SampledDetector:
     """The measured pixels alone: one small matrix product per frame, then a dot per pixel.
 
     Along rows the waves are Hartley's, h(t) = cos(t − π/4). They are real, which halves the work
-    of the products, and h(t) − i·h(−t) is exp(it) up to a constant phase.
+    of the products, and h(−t) + i·h(t) is exp(it) up to a constant phase.
     """
 
     kept: Tensor | None = None
@@ -117,7 +117,7 @@ class SampledDetector:
 
     def forward(self, windows: Tensor) -> Tensor:
         batch, count, _, columns = windows.shape
-        side_by_side = torch.view_as_real(_mirrored(windows.permute(1, 2, 0, 3), -1j))
+        side_by_side = torch.view_as_real(_mirrored(windows.permute(1, 2, 0, 3), 1j))
         lines = torch.bmm(self.row_waves, side_by_side.flatten(2)).view(
             count, -1, batch, columns, 2
         )
@@ -126,12 +126,12 @@ class SampledDetector:
     def adjoint(self, fields: Tensor) -> Tensor:
         lines = torch.view_as_real(fields.permute(1, 2, 0)[..., None] * self.column_adjoint)
         windows = torch.bmm(self.row_adjoint, lines.flatten(2)).unflatten(2, (len(fields), -1, 2))
-        return _mirrored(torch.view_as_complex(windows), 1j).permute(2, 0, 1, 3)
+        return _mirrored(torch.view_as_complex(windows), -1j).permute(2, 0, 1, 3)
 
 
 def _mirrored(windows: Tensor, share: complex) -> Tensor:
-    """Add to (frames, K, ...) windows this multiple of their mirror image along rows."""
-    return windows.add(windows.flip(1), alpha=share)
+    """The mirror image of (frames, K, ...) windows along rows, plus this multiple of them."""
+    return windows.flip(1).add_(windows, alpha=share)
 
 
 def _slots(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Cutting pupil-sized windows out of a spectrum, and adding them back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -66,6 +67,10 @@ class Windows:
         """Rows and columns of one window."""
         return self.index.shape[1], self.index.shape[2]
 
+    @cached_property
+    def _conjugates(self) -> Tensor:
+        return self.pupils.conj_physical()
+
     def of_frames(self, frames: np.ndarray) -> Self:
         """The windows of these frames alone."""
         return type(self)(self.shape, self.index[frames], self.pupils[frames])
@@ -78,7 +83,7 @@ class Windows:
 
     def paste(self, spectrum: Tensor, windows: Tensor, frames: slice) -> None:
         """Add the adjoint of `cut` to a contiguous `spectrum`."""
-        values = (windows * self.pupils[frames].conj()).flatten(1)
+        values = (windows * self._conjugates[frames]).flatten(1)
         index = self.index[frames].view(-1)
         if spectrum.is_cpu:
             spectrum.flatten(1).scatter_add_(1, index.expand(len(spectrum), -1), values)
