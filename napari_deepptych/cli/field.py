@@ -9,7 +9,14 @@ from ..atomic import require_writable
 from ..io.instruments import save_optics
 from ..settings import Settings
 from .flags import with_flags
-from .inputs import INSTRUMENT_FLAGS, Recording, StackPath, open_acquisition, require_other_file
+from .inputs import (
+    INSTRUMENT_FLAGS,
+    InstrumentOutput,
+    Recording,
+    StackPath,
+    open_acquisition,
+    require_other_file,
+)
 from .running import INTERRUPTED, follow
 
 Address = Annotated[
@@ -28,9 +35,7 @@ def field(
     stack: StackPath,
     *,
     output: Annotated[Path, typer.Option("--output", "-o", help="The field, as NAME.ome.zarr.")],
-    save_instrument: Annotated[
-        Path | None, typer.Option(help="Also save the instrument, as calibrated, to this file.")
-    ] = None,
+    save_instrument: InstrumentOutput = None,
     cluster: Address = None,
     overwrite: Afresh = False,
     settings: dict[str, Any],

@@ -15,6 +15,9 @@ from ..io.tables import read_table
 from ..optics.instruments import Instrument
 
 TABLES = {"illumination_na", "positions_mm", "centres_px"}
+InstrumentOutput = Annotated[
+    Path | None, typer.Option(help="Also save the instrument, as calibrated, to this file.")
+]
 StackPath = Annotated[
     Path, typer.Argument(help="A TIFF, MATLAB, NumPy or PtyLab file, or a folder of frames.")
 ]

@@ -11,7 +11,14 @@ from ..io.instruments import save_optics
 from ..result import Reconstruction
 from ..settings import Settings
 from .flags import Overwrite, with_flags
-from .inputs import INSTRUMENT_FLAGS, Recording, StackPath, open_acquisition, require_other_file
+from .inputs import (
+    INSTRUMENT_FLAGS,
+    InstrumentOutput,
+    Recording,
+    StackPath,
+    open_acquisition,
+    require_other_file,
+)
 from .running import follow, save
 
 
@@ -22,9 +29,7 @@ def reconstruct(
     stack: StackPath,
     *,
     output: Annotated[Path, typer.Option("--output", "-o", help="The result, as OME-TIFF.")],
-    save_instrument: Annotated[
-        Path | None, typer.Option(help="Also save the instrument, as calibrated, to this file.")
-    ] = None,
+    save_instrument: InstrumentOutput = None,
     overwrite: Overwrite = False,
     settings: dict[str, Any],
     recording: dict[str, Any],

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-Shape = tuple[int, int]
+from ..optics.instruments import Shape
 
 # One pixel of the dense path takes as long as this many multiplications of the sampled one.
 DENSE_PIXEL_COST = 20

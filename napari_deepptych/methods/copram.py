@@ -33,7 +33,7 @@ def solve(problem: Problem) -> Iterator[Step]:
 
     updates = problem.budget(PHASE_UPDATES)
     for update in range(updates):
-        field = problem.constrained(basis.synthesise(terms)).to(torch.cfloat)
+        field = problem.allowed_field(basis.synthesise(terms))
         terms = basis.analyse(field)
         misfit, slope = model.misfit_and_slope(spectrum_of(field))
         step = Step("Sparse fitting", update / updates, float(misfit), field.clone)

@@ -127,6 +127,10 @@ class Problem:
         wanted = modulus.mean((-2, -1), keepdim=True) if self.specimen == "phase" else modulus
         return fields * (wanted.clamp(max=self.white or torch.inf) / modulus)
 
+    def allowed_field(self, estimate: Tensor) -> Tensor:
+        """A method's estimate, real or complex, as a complex field that meets the constraints."""
+        return self.constrained(estimate.detach().to(torch.cfloat)).to(torch.cfloat)
+
     def first_spectrum(self) -> Tensor:
         """(channels, rows, columns): that of the start, or of a blank specimen."""
         if self.start is not None:

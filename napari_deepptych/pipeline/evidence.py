@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
@@ -92,7 +91,7 @@ class Examination:
     def _solve(self, part: Problem, done: int) -> Generator[float, None, Tensor]:
         for step in SOLVERS[part.settings.chosen_method](part):
             yield (done + min(1, step.fraction)) / RUNS
-        return part.constrained(step.field().to(torch.cfloat)).to(torch.cfloat)
+        return part.allowed_field(step.field())
 
 
 def _residual_rms(samples: Problem, field: Tensor) -> float:

@@ -14,20 +14,12 @@ from ..errors import InputError
 from ..forward.model import Model, field_of, spectrum_of
 from ..forward.windows import Windows
 from ..optics.aberrations import centred_pupils
-from ..optics.instruments import Instrument, Shape
+from ..optics.instruments import Instrument
 from ..progress import Progress
 from ..settings import Settings
 
-CPU = torch.device("cpu")
 # The share of the progress bar that calibration takes, when it runs.
 CALIBRATION_SHARE = 0.6
-
-
-def ideal_windows(
-    optics: Instrument, frame_shape: Shape, upsample: int, device: torch.device = CPU
-) -> Windows:
-    """The pupils of one channel, as the instrument states them."""
-    return Windows.of_optics(optics, frame_shape, upsample, device)
 
 
 @dataclass
@@ -76,7 +68,9 @@ def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Pr
     optics, frame_shape = acquisition.optics, acquisition.frame_shape
     models = [
         Model(
-            ideal_windows(optics.channel(i), frame_shape, upsample, device), amplitudes[i], mask[i]
+            Windows.of_optics(optics.channel(i), frame_shape, upsample, device),
+            amplitudes[i],
+            mask[i],
         )
         for i in range(acquisition.channels)
     ]

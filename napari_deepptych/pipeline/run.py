@@ -122,9 +122,7 @@ class Run:
         for place, problem in enumerate(self._solved or self._problems()):
             started = place in self._fields
             field = self._fields[place]() if started else field_of(problem.first_spectrum())
-            estimates.append(
-                (problem, problem.constrained(field.detach().to(torch.cfloat)).to(torch.cfloat))
-            )
+            estimates.append((problem, problem.allowed_field(field)))
         return estimates
 
     def _outward(self, fields: Tensor) -> np.ndarray:

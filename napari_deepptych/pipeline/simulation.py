@@ -9,9 +9,9 @@ from skimage.util import img_as_float32
 from ..acquisition import Acquisition, Specimen
 from ..errors import InputError
 from ..forward.model import render, spectrum_of
+from ..forward.windows import Windows
 from ..optics.instruments import Instrument
 from ..optics.masks import random_pixels
-from .prepare import ideal_windows
 
 
 def simulate(
@@ -57,10 +57,16 @@ def simulate(
         raise InputError("Give either ratio or mask, not both.")
     frame_shape = shape[0] // upsample, shape[1] // upsample
     spectra = spectrum_of(torch.from_numpy(field).reshape(-1, *shape))
-    frames = np.stack([
-        render(ideal_windows(optics.channel(index), frame_shape, upsample), spectrum, frame_shape)
-        for index, spectrum in enumerate(spectra)
-    ]).reshape(*field.shape[:-2], -1, *frame_shape)  # fmt: skip
+    frames = np.stack(
+        [
+            render(
+                Windows.of_optics(optics.channel(i), frame_shape, upsample, s.device),
+                s,
+                frame_shape,
+            )
+            for i, s in enumerate(spectra)
+        ]
+    ).reshape(*field.shape[:-2], -1, *frame_shape)
     if noise:
         frames += noise * np.random.default_rng([seed, 1]).standard_normal(frames.shape, np.float32)
     if ratio != 1:
