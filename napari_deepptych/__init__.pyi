@@ -6,7 +6,7 @@ from .fields.series import reconstruct_series as reconstruct_series
 from .fields.stored import FieldRun as FieldRun
 from .fields.stored import reconstruct_field as reconstruct_field
 from .fields.tiled import start_run as start_run
-from .gui.layers import from_layer as from_layer
+from .gui.stack_layers import from_layer as from_layer
 from .io.instruments import read_optics as read_optics
 from .io.instruments import save_optics as save_optics
 from .io.ome_zarr import read_field as read_field

@@ -126,6 +126,6 @@ class Reconstruction:
 
     def add_to(self, viewer: Any, name: str | None = None) -> list[Any]:
         """Add the layers that the widget would make to a napari viewer, and return them."""
-        from .gui.layers import add_result
+        from .gui.result_layers import add_result
 
         return add_result(viewer, self, name)

@@ -21,9 +21,9 @@ from .controls import Fold, Rows, Text, ask_to_open, ask_to_save, column, row
 from .dock import Dock
 from .forms import Form
 from .instrument_form import FILES, InstrumentForm
-from .layers import description_of, stack_shape
 from .plots import PupilPlot
 from .script import Call
+from .stack_layers import description_of, stack_shape
 
 
 class Recording(Declaration):

@@ -17,8 +17,9 @@ from .controls import Rows, column, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm, Form
 from .jobs import Update, single_step
-from .layers import add_layers, image_layers, pixels_of, stack_layer
+from .layers import add_layers, image_layers, pixels_of
 from .memory import recall, remember
+from .stack_layers import stack_layer
 
 # Each score's heading and decimals.
 COLUMNS = {"psnr_db": ("PSNR (dB)", 2), "ssim": ("SSIM", 3), "seconds": ("time (s)", 1)}

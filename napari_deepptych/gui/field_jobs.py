@@ -14,7 +14,8 @@ from ..result import Report
 from ..settings import Settings
 from .field_layers import whole_layers
 from .jobs import Steps, Update, paced
-from .layers import LayerData, placement_of
+from .layers import LayerData
+from .placement import placement_of
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..io.ome_zarr import WholeField
-from .layers import CLIPPED_PERCENT, LayerData, Placement, add_layers, image_layers
+from .layers import CLIPPED_PERCENT, LayerData, add_layers, image_layers
+from .placement import Placement
 
 FIELD = "deepptych-field"  # the key of `layer.metadata`
 

@@ -17,7 +17,9 @@ from ..acquisition import Acquisition
 from ..errors import InputError
 from ..result import Reconstruction
 from ..settings import Settings, TrainingSettings
-from .layers import LayerData, field_layers, image_layers, placement_of
+from .layers import LayerData, image_layers
+from .placement import placement_of
+from .result_layers import amplitude_and_phase
 
 # Seconds between reports: more often would only keep the window busy.
 UPDATE_INTERVAL = 0.1
@@ -94,7 +96,7 @@ def reconstructing(
         field = run.preview()
         if np.allclose(field, field[..., :1, :1], atol=0):  # it would only hide the frames
             return None
-        layers = field_layers(field, placement, field.shape[-1] / acquisition.frame_shape[1])
+        layers = amplitude_and_phase(field, placement, field.shape[-1] / acquisition.frame_shape[1])
         data, options, kind = layers[-1 if layers[-1][1]["visible"] else 0]
         return data, options | {"name": f"{placement.name} preview", "colormap": "gray"}, kind
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from ..errors import InputError
 from ..io.results import is_result, read_result
 from ..io.stacks import is_stack, read_stack
-from .layers import LayerData, result_layers, stack_layer
+from .layers import LayerData
+from .result_layers import result_layers
+from .stack_layers import stack_layer
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:

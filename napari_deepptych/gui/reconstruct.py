@@ -14,11 +14,13 @@ from .controls import Rows, button, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm
 from .jobs import Update, reconstructing
-from .layers import RESULT, STACK, add_layers, description_of, refill, result_layers
+from .layers import add_layers, refill
 from .memory import recall, remember
 from .plots import Curve
+from .result_layers import RESULT, result_layers
 from .result_panel import ResultPanel
 from .script import Call, script
+from .stack_layers import STACK, description_of
 
 # These suit any stack, so they outlast a change of layer.
 LASTING = ("device", "effort")

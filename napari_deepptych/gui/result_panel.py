@@ -15,17 +15,10 @@ from .acquisition_form import save_instrument
 from .controls import Rows, Text, ask_to_save, column, row
 from .dock import Dock, scrolling
 from .jobs import single_step
-from .layers import (
-    PART,
-    RESULT,
-    STATED,
-    LayerData,
-    Placement,
-    add_layers,
-    field_layers,
-    image_layers,
-)
+from .layers import LayerData, add_layers, image_layers
+from .placement import Placement
 from .plots import Picture, PupilPlot
+from .result_layers import PART, RESULT, STATED, amplitude_and_phase
 from .worker import Worker
 
 REFOCUS = "refocus_um"
@@ -168,7 +161,7 @@ class ResultPanel:
             layer.metadata[REFOCUS] = distance_um
 
         def propagate() -> list[LayerData]:
-            return field_layers(_refocused(result, distance_um).field, Placement(""), 1)
+            return amplitude_and_phase(_refocused(result, distance_um).field, Placement(""), 1)
 
         def show(parts: list[LayerData]) -> None:
             for layer in layers:

@@ -3,7 +3,8 @@
 from functools import partial
 
 from ..samples import load_sample
-from .layers import LayerData, stack_layer
+from .layers import LayerData
+from .stack_layers import stack_layer
 
 
 def sample_layers(key: str) -> list[LayerData]:

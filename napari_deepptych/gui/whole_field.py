@@ -24,9 +24,10 @@ from .field_jobs import Filled, filling, running_series
 from .field_layers import FIELD
 from .forms import Form
 from .jobs import Update, reconstructing, single_step
-from .layers import add_layers, description_of, pixels_of
+from .layers import add_layers, pixels_of
 from .reconstruct import ReconstructWidget
 from .script import script
+from .stack_layers import description_of
 
 
 class Destination(Declaration):
