@@ -2,13 +2,16 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
+from typing import TypeVar
 
 from .errors import InputError
 
 PathLike = str | os.PathLike[str]
+Piece = TypeVar("Piece")
 
 
 def require_writable(path: PathLike, *, overwrite: bool) -> Path:
@@ -40,3 +43,11 @@ def atomic_path(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
         raise InputError(f"{path} could not be written: {error.strerror or error}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unless_stopped(pieces: Iterable[Piece], stop: Event | None) -> Iterator[Piece]:
+    """Pass on the pieces of a file, and give the file up as soon as `stop` is set."""
+    for piece in pieces:
+        if stop is not None and stop.is_set():
+            raise InputError("Stopped. Nothing was saved, and no earlier file was changed.")
+        yield piece

@@ -1,6 +1,9 @@
-"""What a running reconstruction says after each step."""
+"""Work as an iterator: what a reconstruction says after each step, and running to the end."""
 
-from typing import NamedTuple
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+Answer = TypeVar("Answer")
 
 
 class Progress(NamedTuple):
@@ -9,3 +12,13 @@ class Progress(NamedTuple):
     stage: str
     fraction: float
     misfit: float
+
+
+def finish(steps: Generator[Any, None, Answer]) -> Answer:
+    """Take every step, and return what the work returns."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        answer: Answer = end.value
+        return answer

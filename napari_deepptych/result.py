@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -118,11 +119,14 @@ class Reconstruction:
             raise InputError("A saved result holds no frames. Reconstruct again to predict them.")
         return self.render()
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write amplitude and phase as OME-TIFF, with pixel size, settings and report."""
+    def save(self, path: PathLike, *, overwrite: bool = False, stop: Event | None = None) -> None:
+        """Write amplitude and phase as OME-TIFF, with pixel size, settings and report.
+
+        Setting `stop` from another thread gives the file up, with an `InputError`.
+        """
         from .io.results import write_result
 
-        write_result(self, path, overwrite=overwrite)
+        write_result(self, path, overwrite=overwrite, stop=stop)
 
     def add_to(self, viewer: Any, name: str | None = None) -> list[Any]:
         """Add the layers that the widget would make to a napari viewer, and return them."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ import torch
 from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
+from ..progress import finish
 from .exponent import fits_better
 from .quality import beyond_calibration, hot_pixels, saturated, signed_square
 from .residuals import EXACT, try_as_stated
@@ -23,8 +23,6 @@ from .survey import (
     relative_brightness,
     survey,
 )
-
-Answer = TypeVar("Answer")
 
 # Below this overlap of neighbouring pupils, the phase is poorly determined.
 LEAST_OVERLAP = 0.4
@@ -89,6 +87,11 @@ def check(acquisition: Acquisition) -> Check:
     >>> for finding in check(acquisition).findings:  # doctest: +SKIP
     ...     acquisition = finding.apply(acquisition)
     """
+    return finish(checking(acquisition))
+
+
+def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
+    """`check` in steps, between which it can be given up."""
     channel, shape = acquisition.channels // 2, (-1, *acquisition.frames.shape[-3:])
     amplitudes = acquisition.amplitudes().reshape(shape)[channel]
     mask = acquisition.measured.reshape(shape)[channel]
@@ -97,15 +100,18 @@ def check(acquisition: Acquisition) -> Check:
     exact, cpu = False, torch.device("cpu")
     if scant := beyond_calibration(acquisition, amplitudes, mask):
         found = Survey(optics, contradiction=contradiction(brightness, centres_in_radii(optics)))
-    elif not acquisition.bayer and _finish(try_as_stated(amplitudes, mask, optics, cpu)) < EXACT:
+    elif (
+        not acquisition.bayer and (yield from try_as_stated(amplitudes, mask, optics, cpu)) < EXACT
+    ):
         found, exact = Survey(optics), True
     else:
-        found = _finish(survey(amplitudes, mask, optics))
+        found = yield from survey(amplitudes, mask, optics)
     findings = [*_geometry(found), *_sampling(acquisition, optics)]
     if not found.contradiction:
         if not exact and not scant:
             findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
         findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
+    yield
     findings += bad_pixels(acquisition, amplitudes, mask)
     findings.sort(key=lambda finding: not finding.serious)
     overlap = optics.pupils(acquisition.frame_shape).overlap
@@ -135,15 +141,6 @@ def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarra
         message = f"Hot pixels, {hot.sum()} in all, stay bright in the darkest frames."
         findings.append(Finding(message, "Mask them", _masking(hot)))
     return findings
-
-
-def _finish(steps: Generator[None, None, Answer]) -> Answer:
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        answer: Answer = end.value
-        return answer
 
 
 def _geometry(found: Survey) -> Iterator[Finding]:

@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-import napari_deepptych as dp
-
 from ..acquisition import Acquisition
 from .acquisition_form import AcquisitionForm
 from .controls import Text, button, column, row
 from .dock import Dock, scrolling
-from .jobs import single_step
+from .jobs import checking
 from .plots import PupilPlot
 
 if TYPE_CHECKING:
@@ -42,15 +40,8 @@ class CheckPanel:
     def run(self) -> None:
         """Check the stack as the form describes it, before any random mask."""
         acquire = self._form.call(thinned=False)
-
-        def work() -> "tuple[Acquisition, Check]":
-            acquisition = acquire()
-            return acquisition, dp.check(acquisition)
-
         self.clear()
-        self._dock.worker.start(
-            single_step("Checking", work), partial(self._show, self._form.edits)
-        )
+        self._dock.worker.start(partial(checking, acquire), partial(self._show, self._form.edits))
 
     def clear(self) -> None:
         """Drop findings that the form has moved on from."""

@@ -12,14 +12,15 @@ from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 from ..errors import InputError
 from ..io.contents import Stack
 from ..settings import METHOD_TITLES, PRIOR_METHODS, Settings
-from .comparison import Entry, Simulation, comparing, simulated
+from .comparison import Entry, Simulation, comparing, simulated, simulating
 from .controls import Rows, column, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm, Form
-from .jobs import Update, single_step
-from .layers import add_layers, image_layers, pixels_of
+from .jobs import Update
+from .layers import adding, image_layers, pixels_of
 from .memory import recall, remember
 from .stack_layers import stack_layer
+from .worker import Turns
 
 # Each score's heading and decimals.
 COLUMNS = {"psnr_db": ("PSNR (dB)", 2), "ssim": ("SSIM", 3), "seconds": ("time (s)", 1)}
@@ -74,8 +75,8 @@ class CompareWidget(Dock):
 
     def simulate(self) -> None:
         """Add the simulated stack as a layer."""
-        job = single_step("Simulating", self._simulator())
-        self.worker.start(job, lambda stack: add_layers(self.viewer, [stack_layer(stack)]))
+        job = partial(simulating, self._simulator())
+        self.worker.start(job, lambda stack: adding(self.viewer, [stack_layer(stack)]))
 
     def run(self) -> None:
         """Start the comparison."""
@@ -90,7 +91,7 @@ class CompareWidget(Dock):
     def advance(self, update: Update) -> None:
         super().advance(update)
         if isinstance(update, Entry):
-            self._gallery.add(update)
+            self.worker.in_turns(self._gallery.add(update))
             if update.scores:
                 self._list(update)
 
@@ -131,7 +132,7 @@ class Gallery:
         self._captions: dict[str, np.ndarray] = {}
         self._caption_layer: Any = None
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry) -> Turns:
         """Show one more picture."""
         rows, columns = entry.picture.shape[-2:]
         step = self._width * np.array([rows / columns + CAPTION_SHARE, 1 + GAP_SHARE])
@@ -144,13 +145,14 @@ class Gallery:
             "units": self._units,
             "contrast_limits": (0, 1),
         }
-        add_layers(self._viewer, image_layers(entry.picture, options, "gray"))
+        yield from adding(self._viewer, image_layers(entry.picture, options, "gray"))
         score = f"\n{entry.scores['psnr_db']:.1f} dB" if entry.scores else ""
         self._captions[entry.stage + score] = corner
         if self._caption_layer is None:
             self._caption_layer = self._viewer.add_points(
                 ndim=2, name=f"{self._name} scores", size=0, units=self._units
             )
+            yield
         self._caption_layer.data = np.array(list(self._captions.values()))
         self._caption_layer.text = {
             "string": list(self._captions),

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..io.arrangement import split_colours
 from ..io.contents import Stack
 from ..settings import METHOD_TITLES, PRIOR_METHODS, Method, Settings
-from .jobs import Steps, Update, paced
+from .jobs import Steps, Update, loading, paced
 
 # The poster's pupil is 15 samples of a 56-sample spectrum.
 APERTURE_SHARE = 15 / 56
@@ -97,12 +97,17 @@ def simulated(image: np.ndarray, name: str, simulation: Simulation, prior: str |
     )
 
 
+def simulating(simulate: Callable[[], Stack], stop: Event) -> Steps[Stack]:
+    """Make the stack, which is too quick to stop."""
+    yield from loading()
+    return simulate()
+
+
 def comparing(
     simulate: Callable[[], Stack], methods: Sequence[Method], settings: Settings, stop: Event
 ) -> Steps[None]:
     """Run each method in turn. Stopping drops the one under way, whose score would mislead."""
-    yield Update("Simulating", 0)
-    stack = simulate()
+    stack = yield from simulating(simulate, stop)
     acquisition = stack.acquisition()
     yield Entry("truth", 0, picture=np.asarray(stack.truth), scores={})
     for index, method in enumerate(methods):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from magicgui.widgets import PushButton
@@ -18,10 +19,10 @@ from qtpy.QtWidgets import (
 )
 
 from ..errors import InputError
-from .controls import SPACING, LayerChoice, button, column
-from .jobs import Update
-from .layers import refill
-from .worker import Worker
+from .controls import SPACING, LayerChoice, ask_to_save, button, column
+from .jobs import Update, saving
+from .layers import adding, refill
+from .worker import Turns, Worker
 
 WIDTH = 350
 MESSAGE_HEIGHT = 64
@@ -106,6 +107,11 @@ class Dock(QWidget):
         """Replace the message with one that must not be missed."""
         self.say(text, alarm=True)
 
+    def save(self, outcome: Callable[[], Any], suggestion: str) -> None:
+        """Ask for a file, and write a result or a field to it."""
+        if path := ask_to_save(self, suggestion, "OME-TIFF (*.ome.tif)"):
+            self.worker.start(partial(saving, outcome, path), self.say, outlasts=True)
+
     def stop(self) -> None:
         """Ask the running job to return what it has."""
         self.worker.stop()
@@ -115,13 +121,13 @@ class Dock(QWidget):
         self.progress.setValue(round(update.fraction * self.progress.maximum()))
         self.progress.setFormat(f"{update.stage}  %p%")
         if update.preview is not None:
-            self._show_preview(*update.preview[:2])
+            self.worker.in_turns(self._show_preview(*update.preview[:2]))
 
-    def _show_preview(self, data: Any, options: dict[str, Any]) -> None:
+    def _show_preview(self, data: Any, options: dict[str, Any]) -> Turns:
         """Show a picture in one layer that lasts as long as the job."""
         if self._preview is None:
-            self._preview = Image(data, **options | {"metadata": {PREVIEW: True}})
-            self.viewer.add_layer(self._preview)
+            described = data, options | {"metadata": {PREVIEW: True}}, "image"
+            (self._preview,) = yield from adding(self.viewer, [described])
         else:
             refill(self._preview, data, options["contrast_limits"])
 

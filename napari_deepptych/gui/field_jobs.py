@@ -13,7 +13,7 @@ from ..io.ome_zarr import read_field
 from ..result import Report
 from ..settings import Settings
 from .field_layers import whole_layers
-from .jobs import Steps, Update, paced
+from .jobs import Steps, Update, loading, paced
 from .layers import LayerData
 from .placement import placement_of
 
@@ -33,7 +33,7 @@ def filling(
     stop: Event,
 ) -> Steps[Report]:
     """Reconstruct a field until done or stopped, announcing each tile."""
-    yield Update("Loading", 0)
+    yield from loading()
     acquisition = acquire()
     placement = placement_of(acquisition, acquisition.optics, None)
     run, shown = dp.FieldRun(acquisition, path, settings, **options), 0
@@ -50,7 +50,7 @@ def filling(
 
 def running_series(begin: Callable[[], Any], stop: Event) -> Steps[tuple[str, bool]]:
     """Work through a series. Return a line on each stack, and whether any needs attention."""
-    yield Update("Loading", 0)
+    yield from loading()
     run = begin()
     yield from paced(run, "misfit", None, stop)
     run.close()

@@ -6,26 +6,28 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-from skimage.util import montage
 
 import napari_deepptych as dp
 
 from ..acquisition import Acquisition
 from ..errors import InputError
-from ..result import Reconstruction
 from ..settings import Settings, TrainingSettings
 from .layers import LayerData, image_layers
+from .pauses import load_torch
 from .placement import placement_of
-from .result_layers import amplitude_and_phase
+from .result_layers import amplitude_and_phase, result_layers
+
+if TYPE_CHECKING:
+    from ..calibration.check import Check
 
 # Seconds between reports: more often would only keep the window busy.
-UPDATE_INTERVAL = 0.1
-PREVIEW_INTERVAL = 0.7
+UPDATE_INTERVAL = 0.3
+PREVIEW_INTERVAL = 1.5
 # The largest share of a run that is spent on previews.
-PREVIEW_SHARE = 0.05
+PREVIEW_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,40 @@ def single_step(stage: str, work: Callable[[], Outcome]) -> Job[Outcome]:
     return job
 
 
+def loading() -> Steps[None]:
+    """The first step of every job that needs torch."""
+    yield Update("Loading", 0)
+    load_torch()
+
+
+def checking(acquire: Callable[[], Acquisition], stop: Event) -> "Steps[tuple[Acquisition, Check]]":
+    """Check a stack. A check that is stopped has no findings."""
+    yield from loading()
+    from ..calibration.check import checking as steps_of_check
+
+    acquisition = acquire()
+    yield Update("Checking", 0)
+    steps = steps_of_check(acquisition)
+    try:
+        while not stop.is_set():
+            next(steps)
+    except StopIteration as end:
+        return acquisition, end.value
+    raise InputError("The check was stopped.")
+
+
+def saving(outcome: Callable[[], Any], path: Path, stop: Event) -> Steps[str]:
+    """Write a result or a field to a file that the user has chosen, unless stopped."""
+    yield Update("Saving", 0)
+    outcome().save(path, overwrite=True, stop=stop)
+    return f"Saved {path}."
+
+
 def reconstructing(
     acquire: Callable[[], Acquisition], settings: Settings, stop: Event
-) -> Steps[Reconstruction]:
-    """Reconstruct until done or stopped."""
-    yield Update("Loading", 0)
+) -> Steps[list[LayerData]]:
+    """Reconstruct until done or stopped, and describe the result's layers."""
+    yield from loading()
     acquisition = acquire()
     placement = placement_of(acquisition, acquisition.optics, None)
     run = dp.start_run(acquisition, settings)
@@ -101,15 +132,14 @@ def reconstructing(
         return data, options | {"name": f"{placement.name} preview", "colormap": "gray"}, kind
 
     yield from paced(run, "misfit", preview, stop)
-    result = run.result()
-    if result.reliance is not None:
-        _ = result.predicted  # it becomes a layer: render it here, not in the window's thread
-    return result
+    return result_layers(run.result())
 
 
 def training(images: Any, settings: TrainingSettings, path: Path, stop: Event) -> Steps[str]:
     """Train until done or stopped, save the best prior so far, and return its summary."""
-    yield Update("Loading", 0)
+    yield from loading()
+    from skimage.util import montage
+
     run = dp.Training(images, settings)
 
     def preview() -> LayerData:
@@ -128,7 +158,8 @@ def paced(
     steps: Iterable[Any], quantity: str, preview: Callable[[], LayerData | None] | None, stop: Event
 ) -> Iterator[Update]:
     """Thin out a solver's progress to what a window can show."""
-    next_update, next_preview = 0.0, time.monotonic() + PREVIEW_INTERVAL / 2
+    began = time.monotonic()
+    next_update, next_preview = began + UPDATE_INTERVAL, began + PREVIEW_INTERVAL / 3
     values: list[float] = []
     latest = None
     for step in steps:
@@ -136,13 +167,13 @@ def paced(
         if value is not None and value != latest:
             values.append(latest := value)
         now = time.monotonic()
-        if now >= next_update or stop.is_set():
+        if now >= next_update:
             picture = None
             if preview and now >= next_preview and not stop.is_set():
                 picture = preview()
                 next_preview = now + max(PREVIEW_INTERVAL, (time.monotonic() - now) / PREVIEW_SHARE)
             yield Update(getattr(step, "stage", "Learning"), step.fraction, tuple(values), picture)
-            values, next_update = [], now + UPDATE_INTERVAL
+            values, next_update = [], time.monotonic() + UPDATE_INTERVAL
         if stop.is_set():
-            return
+            break
     yield Update("Finishing", 1, tuple(values))

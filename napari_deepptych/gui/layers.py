@@ -1,6 +1,6 @@
 """Describing image layers in any thread, and adding them in the window's."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,19 @@ def image_layers(image: np.ndarray, options: dict[str, Any], colormap: str) -> l
 def add_layers(viewer: Any, layers: Iterable[LayerData]) -> list[Any]:
     """Add described layers to a viewer."""
     return [viewer.add_image(data, **options) for data, options, _ in layers]
+
+
+def adding(viewer: Any, layers: Iterable[LayerData]) -> Generator[None, None, list[Any]]:
+    """Add layers to a window a step at a time: napari takes a while over each."""
+    from napari.layers import Image
+
+    added = []
+    for data, options, _ in layers:
+        added.append(Image(data, **options))
+        yield
+        viewer.add_layer(added[-1])
+        yield
+    return added
 
 
 def refill(layer: Any, data: np.ndarray, contrast_limits: tuple[float, float]) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 from napari.layers import Image
 from qtpy.QtWidgets import QApplication, QTabWidget
 
-from ..result import Reconstruction
 from ..settings import BASIC, Settings
 from .acquisition_form import AcquisitionForm
 from .check_panel import CheckPanel
@@ -14,13 +13,14 @@ from .controls import Rows, button, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm
 from .jobs import Update, reconstructing
-from .layers import add_layers, refill
+from .layers import LayerData, adding, refill
 from .memory import recall, remember
 from .plots import Curve
-from .result_layers import RESULT, result_layers
+from .result_layers import RESULT
 from .result_panel import ResultPanel
 from .script import Call, script
 from .stack_layers import STACK, description_of
+from .worker import Turns
 
 # These suit any stack, so they outlast a change of layer.
 LASTING = ("device", "effort")
@@ -111,21 +111,22 @@ class ReconstructWidget(Dock):
         super().advance(update)
         self.curve.extend(update.values)
 
-    def _show_result(self, code: str, result: Reconstruction) -> None:
-        described, preview = result_layers(result), self.keep_preview()
+    def _show_result(self, code: str, described: list[LayerData]) -> Turns:
+        for _, options, _ in described:
+            options["metadata"]["python"] = code
         layers = []
-        if preview is not None:  # it becomes the amplitude
+        if (preview := self.keep_preview()) is not None:  # it becomes the amplitude
             data, options, _ = described.pop(0)
             refill(preview, data, options["contrast_limits"])
             preview.metadata, preview.name = options["metadata"], options["name"]
             layers = [preview]
-        layers += add_layers(self.viewer, described)
-        for layer in layers:
-            layer.metadata["python"] = code
-        self.viewer.layers.selection.active = layers[-1 if layers[-1].visible else 0]
-        self.result.layer.reset_choices()
-        self.result.layer.value = layers[0]
-        self.say(str(result.report), alarm=not result.report.trusted)
+            yield
+        layers += yield from adding(self.viewer, described)
+        if (active := layers[-1 if layers[-1].visible else 0]) in self.viewer.layers:
+            self.viewer.layers.selection.active = active
+        self.result.choose(layers[0])
+        report = layers[0].metadata[RESULT].report
+        self.say(str(report), alarm=not report.trusted)
 
     def _show_layer(self) -> None:
         layer = self.stack.value

@@ -12,14 +12,14 @@ from ..optics.instruments import LedArray
 from ..phase import flip_phase, optical_path_nm, refocus
 from ..result import Reconstruction
 from .acquisition_form import save_instrument
-from .controls import Rows, Text, ask_to_save, column, row
+from .controls import Rows, Text, column, row
 from .dock import Dock, scrolling
 from .jobs import single_step
-from .layers import LayerData, add_layers, image_layers
+from .layers import LayerData, adding, image_layers
 from .placement import Placement
 from .plots import Picture, PupilPlot
 from .result_layers import PART, RESULT, STATED, amplitude_and_phase
-from .worker import Worker
+from .worker import Turns, Worker
 
 REFOCUS = "refocus_um"
 REFOCUS_RANGE_UM = 200
@@ -81,6 +81,12 @@ class ResultPanel:
         self.distance.changed.connect(self._refocus)
         self._show()
 
+    def choose(self, layer: Any) -> None:
+        """Turn to the result that this amplitude layer shows, if it is still in the viewer."""
+        self.layer.reset_choices()
+        if layer in self.layer.choices:
+            self.layer.value = layer
+
     def add_optical_path(self) -> None:
         """Add a layer of optical path in nm, over the result."""
         result, distance_um = self._result(), self.distance.value
@@ -91,7 +97,7 @@ class ResultPanel:
             path = optical_path_nm(_refocused(result, distance_um))
             return image_layers(path, placement.keywords("optical path (nm)"), "viridis")
 
-        then = partial(add_layers, self._dock.viewer)
+        then = partial(adding, self._dock.viewer)
         self._dock.worker.start(single_step("Unwrapping", measure), then)
 
     def flip(self) -> None:
@@ -106,15 +112,8 @@ class ResultPanel:
     def save(self) -> None:
         """Ask for a file, and write the result as it is shown."""
         result, distance_um = self._result(), self.distance.value
-        if path := ask_to_save(
-            self._dock, f"{self._name()} result.ome.tif", "OME-TIFF (*.ome.tif)"
-        ):
-            self._dock.worker.start(
-                single_step(
-                    "Saving", lambda: _refocused(result, distance_um).save(path, overwrite=True)
-                ),
-                lambda _: self._dock.say(f"Saved {path}."),
-            )
+        shown = partial(_refocused, result, distance_um)
+        self._dock.save(shown, f"{self._name()} result.ome.tif")
 
     def _result(self) -> Reconstruction:
         if self.layer.value is None:
@@ -163,10 +162,11 @@ class ResultPanel:
         def propagate() -> list[LayerData]:
             return amplitude_and_phase(_refocused(result, distance_um).field, Placement(""), 1)
 
-        def show(parts: list[LayerData]) -> None:
+        def show(parts: list[LayerData]) -> Turns:
             for layer in layers:
                 if layer.metadata[PART] is not None:  # evidence stays as it was measured
                     layer.data = parts[layer.metadata[PART]][0]
+                    yield
 
         self._refocuser.start(single_step("Refocusing", propagate), show)
 

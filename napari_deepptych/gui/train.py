@@ -17,6 +17,7 @@ from .jobs import Update, training
 from .layers import pixels_of
 from .memory import recall, remember
 from .plots import Curve
+from .worker import Turns
 
 BASIC = ("kind", "minutes", "size", "patches", "device")
 
@@ -69,7 +70,8 @@ class TrainWidget(Dock):
         images = self.folder.value if layer is None else pixels_of(layer)
         self.worker.start(partial(training, images, settings, path), self._finish)
 
-    def _finish(self, summary: str) -> None:
+    def _finish(self, summary: str) -> Turns:
+        yield  # behind any preview that is still on its way
         self.keep_preview()
         self.say(summary)
 

@@ -18,16 +18,17 @@ from ..io.ome_zarr import SUFFIX, read_field
 from ..io.spooling import loaded
 from ..result import Report
 from .acquisition_form import AS_FILED, Recording
-from .controls import Rows, Text, ask_to_save, row
+from .controls import Rows, Text, row
 from .dock import scrolling
 from .field_jobs import Filled, filling, running_series
 from .field_layers import FIELD
 from .forms import Form
-from .jobs import Update, reconstructing, single_step
-from .layers import add_layers, pixels_of
+from .jobs import Update, reconstructing
+from .layers import LayerData, adding, pixels_of
 from .reconstruct import ReconstructWidget
 from .script import script
 from .stack_layers import description_of
+from .worker import Turns
 
 
 class Destination(Declaration):
@@ -140,27 +141,30 @@ class WholeFieldWidget(ReconstructWidget):
         fields = [layer.metadata[FIELD].path for layer in layers if FIELD in layer.metadata]
         if not fields:
             raise InputError("There is no field yet. Press Whole field, or open a saved one.")
-        if path := ask_to_save(self, str(fields[0].with_suffix(".tif")), "OME-TIFF (*.ome.tif)"):
-            job = single_step("Exporting", lambda: read_field(fields[0]).save(path, overwrite=True))
-            self.worker.start(job, lambda _: self.say(f"Saved {path}."))
+        self.save(partial(read_field, fields[0]), str(fields[0].with_suffix(".tif")))
 
     def advance(self, update: Update) -> None:
         super().advance(update)
-        if not isinstance(update, Filled):
-            return
+        if isinstance(update, Filled):
+            self.worker.in_turns(self._fill(update.layers))
+
+    def _fill(self, described: tuple[LayerData, ...]) -> Turns:
         if not self._filling:
-            path = update.layers[0][1]["metadata"][FIELD].path
+            path = described[0][1]["metadata"][FIELD].path
             for layer in list(self.viewer.layers):  # they show what is being rewritten
                 if FIELD in layer.metadata and layer.metadata[FIELD].path == path:
                     self.viewer.layers.remove(layer)
-            self._filling = add_layers(self.viewer, list(update.layers))
+                    yield
+            self._filling = yield from adding(self.viewer, described)
             return
-        for layer, (_, options, _) in zip(self._filling, update.layers, strict=True):
+        for layer, (_, options, _) in zip(self._filling, described, strict=True):
             layer.metadata.update(options["metadata"])
             layer.contrast_limits = options["contrast_limits"]
             layer.refresh()
+            yield
 
-    def _conclude(self, path: Path, report: Report) -> None:
+    def _conclude(self, path: Path, report: Report) -> Turns:
+        yield  # behind the last tiles
         self._filling = []
         self.destination["overwrite"].value = False  # the next press resumes
         ending = "Press Whole field to resume." if report.stopped else f"Saved as {path}."

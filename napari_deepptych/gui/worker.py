@@ -1,13 +1,20 @@
-"""Running a job in a napari thread worker."""
+"""Running a job in a napari thread worker, and showing what it makes without holding the window."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from threading import Event
 from typing import Any
 
 from napari.qt.threading import create_worker
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, QTimer, Signal
 
-from .jobs import Failure, Job, guarded
+from .jobs import Failure, Job, Steps, guarded
+from .pauses import shorten_collections
+
+# Work for the window's thread. At each yield the window repaints and takes input.
+Turns = Iterator[None]
+# The most seconds that a job waits for the window to show one update.
+PATIENCE = 0.3
 
 
 class Worker(QObject):
@@ -19,20 +26,34 @@ class Worker(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._stop = Event()
+        self._stop, self._shown = Event(), Event()
         self._then: Callable[[Any], object] | None = None
-        self.busy = False
+        self._turns: deque[Turns] = deque()
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._take_turn)
+        self.busy = self._outlasts = False
 
-    def start(self, job: Job[Any], then: Callable[[Any], object]) -> None:
-        """Run `job`, and hand what it returns to `then`."""
+    def start(
+        self, job: Job[Any], then: Callable[[Any], object], *, outlasts: bool = False
+    ) -> None:
+        """Run `job`, and hand what it returns to `then`, which may give `Turns`.
+
+        A job that `outlasts` the widget goes on when that is closed.
+        """
         self._stop.clear()
-        self._then, self.busy = then, True
+        self._then, self._outlasts, self.busy = then, outlasts, True
         self.busy_changed.emit(True)
-        worker = create_worker(guarded, job, self._stop, _start_thread=False)
+        worker = create_worker(self._in_step, job, _start_thread=False)
+        worker.finished.connect(shorten_collections())  # also if the widget is gone by then
         worker.yielded.connect(self._relay)
         worker.returned.connect(self._deliver)
         worker.finished.connect(self._finish)
         worker.start()
+
+    def in_turns(self, turns: Turns) -> None:
+        """Queue work for the window. The job waits for it, and counts as busy until it is done."""
+        self._turns.append(turns)
+        self._timer.start()
 
     def stop(self) -> None:
         """Ask the job to return what it has."""
@@ -41,19 +62,49 @@ class Worker(QObject):
     def abandon(self) -> None:
         """Stop, and deliver nothing more."""
         self._then = None
-        self.stop()
+        if not self._outlasts:
+            self.stop()
+
+    def _in_step(self, job: Job[Any]) -> Steps[Any]:
+        """Rest after each update, so as not to compete with the window that shows it."""
+        steps = guarded(job, self._stop)
+        while True:
+            try:
+                update = next(steps)
+            except StopIteration as end:
+                return end.value
+            self._shown.clear()
+            yield update
+            self._shown.wait(PATIENCE)
 
     def _relay(self, update: Any) -> None:
         if self._then is not None:
             self.advanced.emit(update)
+        if not self._turns:
+            self._shown.set()
+
+    def _take_turn(self) -> None:
+        if not self._turns:
+            self._timer.stop()
+            self._shown.set()
+            return
+        turns = self._turns.popleft()  # so that one which raises is not tried again
+        for _ in turns:
+            self._turns.appendleft(turns)
+            break
 
     def _deliver(self, outcome: Any) -> None:
         then, self._then = self._then, None
         if then is not None and isinstance(outcome, Failure):
             self.failed.emit(outcome.message)
-        elif then is not None:
-            then(outcome)
+        elif then is not None and isinstance(turns := then(outcome), Iterator):
+            self.in_turns(turns)
 
     def _finish(self) -> None:
-        self._then, self.busy = None, False
+        self._then = None
+        self.in_turns(self._ending())
+
+    def _ending(self) -> Turns:
+        yield
+        self.busy = False
         self.busy_changed.emit(False)

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from threading import Event
 from typing import Any, Self
 
 import dask.array
@@ -16,6 +17,7 @@ from ..settings import Settings
 from .guards import VERSION, reading, require_version
 from .instruments import build_optics
 from .pyramids import write_pyramid
+from .results import channel_names
 
 KEY = "deepptych_field"
 SUFFIX = ".ome.zarr"
@@ -119,15 +121,21 @@ class WholeField:
             planes = finer[:, 2 * rows.start : 2 * rows.stop, 2 * columns.start : 2 * columns.stop]
             coarser[:, rows, columns] = _halved(planes)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Export every level to one tiled, pyramidal OME-TIFF."""
+    def save(self, path: PathLike, *, overwrite: bool = False, stop: Event | None = None) -> None:
+        """Export every level to one tiled, pyramidal OME-TIFF, unless `stop` is set meanwhile."""
         if self.report.stopped:
             raise InputError(
                 f"{self.path.name} is unfinished. Run it again to resume, then export."
             )
-        names = _channel_names(self.channels)
+        names = channel_names(self.channels)
         write_pyramid(
-            self.levels, names, self.pixel_um, str(self.report), path, overwrite=overwrite
+            self.levels,
+            names,
+            self.pixel_um,
+            str(self.report),
+            path,
+            overwrite=overwrite,
+            stop=stop,
         )
 
     def add_to(self, viewer: Any, name: str | None = None) -> list[Any]:
@@ -170,11 +178,6 @@ def _halved(planes: np.ndarray) -> np.ndarray:
     return np.concatenate([modulus / 4, np.angle(total)])
 
 
-def _channel_names(channels: int) -> list[str]:
-    numbers = [f" {n + 1}" for n in range(channels)] if channels > 1 else [""]
-    return [part + number for part in ("amplitude", "phase") for number in numbers]
-
-
 def _ome_metadata(shape: tuple[int, ...], pixel_um: float | None) -> dict[str, Any]:
     pixel, unit = pixel_um or 1.0, {"unit": "micrometer"} if pixel_um else {}
     axes = [{"name": "c", "type": "channel"}] + [{"name": n, "type": "space", **unit} for n in "yx"]
@@ -188,5 +191,5 @@ def _ome_metadata(shape: tuple[int, ...], pixel_um: float | None) -> dict[str, A
         }
         for level in range(_depth(shape))
     ]
-    name = ", ".join(_channel_names(shape[0]))
+    name = ", ".join(channel_names(shape[0]))
     return {"multiscales": [{"version": "0.4", "name": name, "axes": axes, "datasets": datasets}]}

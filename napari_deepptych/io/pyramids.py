@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from threading import Event
 from typing import Any
 
 import numpy as np
 import tifffile
 
-from ..atomic import PathLike, atomic_path
+from ..atomic import PathLike, atomic_path, unless_stopped
 
 TILE = 512
 
@@ -20,6 +21,7 @@ def write_pyramid(
     path: PathLike,
     *,
     overwrite: bool = False,
+    stop: Event | None = None,
 ) -> None:
     """Write (channels, rows, columns) arrays, finest first, as one image and its sub-images."""
     metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": names}}
@@ -33,7 +35,7 @@ def write_pyramid(
     ):
         for index, level in enumerate(levels):
             tiff.write(
-                _tiles(level),
+                unless_stopped(_tiles(level), stop),
                 shape=level.shape,
                 dtype=level.dtype,
                 tile=(TILE, TILE),

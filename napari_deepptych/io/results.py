@@ -2,13 +2,15 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
 import tifffile
 
-from ..atomic import PathLike, atomic_path
+from ..atomic import PathLike, atomic_path, unless_stopped
 from ..errors import InputError
 from ..result import Reconstruction, Report
 from ..settings import Settings
@@ -17,11 +19,14 @@ from .instruments import build_optics
 from .tiff import needs_bigtiff, ome_elements, open_tiff, read_series
 
 KEY = "deepptych_result"
+COMPLEX_PARTS = ("amplitude", "phase")
 # The JSON sits inside XML. Escaped like this, no name or note in it can become markup.
 XML_SAFE = str.maketrans({mark: f"\\u{ord(mark):04x}" for mark in "&<>"})
 
 
-def write_result(result: Reconstruction, path: PathLike, *, overwrite: bool = False) -> None:
+def write_result(
+    result: Reconstruction, path: PathLike, *, overwrite: bool = False, stop: Event | None = None
+) -> None:
     """Write one OME image of amplitudes and phases, then one of the pupil's."""
     values = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
@@ -40,10 +45,19 @@ def write_result(result: Reconstruction, path: PathLike, *, overwrite: bool = Fa
         tifffile.TiffWriter(partial, ome=True, bigtiff=needs_bigtiff(arrays.values())) as tiff,
     ):
         for name, array in arrays.items():
-            planes, channels = _planes(name, array)
+            rows, columns = array.shape[-2:]
+            images = array.reshape(-1, rows, columns)
+            parts = COMPLEX_PARTS if array.dtype.kind == "c" else (name,)
+            channels = channel_names(len(images), parts)
             metadata = {"axes": "CYX", "Name": name, "Channel": {"Name": channels}}
             metadata |= about if name == "field" else {}
-            tiff.write(planes, photometric="minisblack", metadata=metadata)
+            tiff.write(
+                unless_stopped(_planes(images), stop),
+                shape=(len(channels), rows, columns),
+                dtype=np.float32,
+                photometric="minisblack",
+                metadata=metadata,
+            )
 
 
 def read_result(path: PathLike) -> Reconstruction:
@@ -83,12 +97,14 @@ def is_result(path: PathLike) -> bool:
         return False
 
 
-def _planes(name: str, array: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """An array as float32 planes with their names; a complex one as amplitudes, then phases."""
-    planes = np.atleast_2d(array)
-    planes = planes.reshape(-1, *planes.shape[-2:])
-    parts = {"amplitude": np.abs(planes), "phase": np.angle(planes)}
-    parts = parts if array.dtype.kind == "c" else {name: planes}
-    numbers = [f" {n + 1}" for n in range(len(planes))] if len(planes) > 1 else [""]
-    names = [part + number for part in parts for number in numbers]
-    return np.concatenate(list(parts.values()), dtype=np.float32), names
+def channel_names(images: int, parts: Sequence[str] = COMPLEX_PARTS) -> list[str]:
+    """Name the planes of a grey or colour field: all its amplitudes, then all its phases."""
+    numbers = [f" {n + 1}" for n in range(images)] if images > 1 else [""]
+    return [part + number for part in parts for number in numbers]
+
+
+def _planes(images: np.ndarray) -> Iterator[np.ndarray]:
+    """Float32 planes in the order of `channel_names`, each made when it is written."""
+    for part in (np.abs, np.angle) if images.dtype.kind == "c" else (np.real,):
+        for image in images:
+            yield np.asarray(part(image), np.float32)

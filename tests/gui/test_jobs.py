@@ -8,7 +8,8 @@ import torch
 
 import napari_deepptych as dp
 from napari_deepptych.devices import available_devices
-from napari_deepptych.gui.jobs import guarded, reconstructing, single_step
+from napari_deepptych.gui.jobs import checking, guarded, reconstructing, saving, single_step
+from napari_deepptych.gui.result_layers import RESULT
 
 
 def drive(job, on_update=lambda update, stop: None):
@@ -30,16 +31,39 @@ def drive(job, on_update=lambda update, stop: None):
 @pytest.mark.parametrize("device", [name for name in available_devices() if ":" not in name])
 def test_the_worker_s_job_gives_what_the_function_gives(cameras, device):
     settings = dp.Settings(device=device, effort="fast")
-    result = drive(partial(reconstructing, lambda: cameras, settings))
+    result = drive(partial(reconstructing, lambda: cameras, settings))[0][1]["metadata"][RESULT]
     expected = dp.reconstruct(cameras, device=device, effort="fast")
     np.testing.assert_array_equal(result.field, expected.field)
 
 
 def test_a_job_stopped_before_its_first_step_still_has_an_estimate(cameras):
     job = partial(reconstructing, lambda: cameras, dp.Settings())
-    result = drive(job, lambda update, stop: stop.set())
+    result = drive(job, lambda update, stop: stop.set())[0][1]["metadata"][RESULT]
     assert result.report.stopped
     assert np.isfinite(result.field).all()
+
+
+def test_a_check_can_be_stopped_part_way(leds, monkeypatch):
+    steps, stops = [], []
+
+    def counted(acquisition):
+        for step in range(100):
+            steps.append(step)
+            if step == 2:
+                stops[0].set()
+            yield
+
+    monkeypatch.setattr("napari_deepptych.calibration.check.checking", counted)
+    failure = drive(partial(checking, lambda: leds), lambda update, stop: stops.append(stop))
+    assert (failure.message, steps) == ("The check was stopped.", [0, 1, 2])
+
+
+def test_a_stopped_save_leaves_the_earlier_file_and_nothing_else(cameras, tmp_path):
+    result, path = dp.reconstruct(cameras, effort="fast"), tmp_path / "result.ome.tif"
+    path.write_text("earlier")
+    failure = drive(partial(saving, lambda: result, path), lambda update, stop: stop.set())
+    assert "Nothing was saved" in failure.message
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 @pytest.mark.parametrize("allocate", [torch.empty, np.empty])

@@ -224,7 +224,7 @@ def test_twenty_runs_leak_neither_memory_nor_threads(
         press(widget, "Stop" if index % 3 == 0 else "Reconstruct")
         threads.append(psutil.Process().num_threads())
     QThreadPool.globalInstance().waitForDone()
-    gc.collect()
+    assert gc.get_freeze_count() < 1000
     assert (len(runs), len(viewer.layers)) == (40, 41)
     assert not any(run() for run in runs)
     assert threads[-1] <= threads[4] + 2
