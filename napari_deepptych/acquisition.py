@@ -223,6 +223,6 @@ class Acquisition:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write frames, optics and mask to one TIFF file that `read` opens."""
-        from .io.stacks import write_stack
+        from .io.stack_format import write_stack
 
         write_stack(self, path, overwrite=overwrite)

@@ -1,9 +1,12 @@
 """The base of everything that users fill in: settings and instruments."""
 
 import difflib
-from typing import Any, Self
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from .errors import InputError
 
@@ -43,3 +46,38 @@ class Declaration(BaseModel):
             hint = f"Did you mean {close[0]}?" if close else f"Use {', '.join(cls.model_fields)}."
             return f"{name} is not known. {hint}"
         return f"{name} is {problem['input']!r:.60}. {problem['msg']}."
+
+
+def leaves(annotation: Any) -> Iterator[Any]:
+    """Yield the types and literal values of which an annotation is made."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        yield from arguments
+    elif origin is None:
+        yield from [annotation] * (annotation is not ...)
+    else:
+        yield from [tuple] * (origin is tuple)
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from leaves(argument)
+
+
+def can_be_typed(field: FieldInfo) -> bool:
+    """Whether a field is small enough for a flag or a control. Arrays come from files."""
+    return not any(hasattr(leaf, "__array__") for leaf in leaves(field.annotation))
+
+
+def typed(text: str, field: FieldInfo, separator: str) -> str | list[str]:
+    """Split the text of a list, and leave each number for the declaration to read.
+
+    One number stands for both sides of a grid.
+    """
+    if tuple not in leaves(field.annotation) or not text.strip():
+        return text.strip()
+    items = re.split(separator, text.strip())
+    is_union = get_origin(field.annotation) is not tuple
+    options = get_args(field.annotation) if is_union else [field.annotation]
+    if len(items) > 1:
+        return items
+    if any(get_origin(option) is not tuple and option is not type(None) for option in options):
+        return items[0]
+    return 2 * items if list(leaves(options[0])) == [tuple, int, int] else items

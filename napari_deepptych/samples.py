@@ -5,11 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import pooch
-import tifffile
-
 from .errors import InputError
-from .io.stacks import Stack, read_stack
+from .io.contents import Stack
 
 SAMPLES = {
     "digit": "Digit, 1% of the pixels",
@@ -33,6 +30,8 @@ def load_sample(key: str) -> Stack:
     >>> load_sample("digit").acquisition().frames.shape
     (81, 56, 56)
     """
+    from .io.stacks import read_array, read_stack
+
     if key not in SAMPLES:
         raise InputError(f"There is no sample {key!r}. Choose from {', '.join(SAMPLES)}.")
     if key == "blood-smear":
@@ -40,12 +39,14 @@ def load_sample(key: str) -> Stack:
     folder = Path(str(files("napari_deepptych_data") / "sample_data"))
     return replace(
         read_stack(folder / f"{key}.tif"),
-        truth=tifffile.imread(folder / f"{key}-truth.tif"),
+        truth=read_array(folder / f"{key}-truth.tif"),
         settings=dict(SUGGESTED_SETTINGS.get(key, {})),
     )
 
 
 def _download_smear() -> Path:
+    import pooch
+
     cache, name = pooch.os_cache("napari-deepptych"), SMEAR_URL.rpartition("/")[-1]
     try:
         return Path(pooch.retrieve(SMEAR_URL, f"sha256:{SMEAR_SHA256}", name, cache))

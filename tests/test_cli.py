@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 import napari_deepptych as dp
 from napari_deepptych.cli import COMMANDS, main
 from napari_deepptych.cli.inputs import chosen_optics
-from napari_deepptych.io.stacks import Stack
+from napari_deepptych.io.contents import Stack
 
 IMAGE = gaussian_filter(np.random.default_rng(0).random((32, 32)), 2, mode="wrap")
 CAMERAS = dp.CameraArray(grid=(5, 5), aperture_px=12)
@@ -85,6 +85,8 @@ def test_flags_complete_or_change_what_the_file_states(tmp_path):
         ("reconstruct stack.tif -o out.tif --mask absent.png", "does not exist"),
         ("simulate stack.tif -o out.tif --ratio 5", "ratio"),
         ("train . -o out.tif", "image"),
+        ("choose 9", "Describe the instrument"),
+        ("choose 26 --grid 5 --aperture-px 12", "from 1 to 25"),
         ("demo zebra", "no sample"),
     ],
 )
@@ -126,6 +128,23 @@ def test_check_fails_a_stack_whose_frames_are_out_of_order(run):
     assert "bright" in findings.lower()
 
 
+def test_the_chosen_frames_reconstruct_with_the_instrument_saved_for_them(run):
+    status, printed, _ = run("choose 13 --grid 5x5 --aperture-px 12 -o few.toml")
+    frames = list(map(int, printed.split()))
+    assert (status, frames) == (0, dp.choose_frames(CAMERAS, 13))
+    np.save("few.npy", dp.read("stack.tif").frames[frames] ** 2)
+    assert run("reconstruct few.npy -o out.ome.tif --instrument few.toml --effort fast")[0] == 0
+    assert dp.score(dp.read_result("out.ome.tif"), IMAGE).psnr_db > 35
+
+
+def test_lenses_can_be_given_as_flags(run):
+    lenses = "--diameter-mm 3 --baseline-mm 1 --distance-m 2 --wavelength-nm 600 --pixel-um 100"
+    np.save("image.npy", IMAGE)
+    assert run(f"simulate image.npy -o lenses.tif --grid 3 {lenses} --frame-shape 32")[0] == 0
+    optics = dp.read("lenses.tif").optics
+    assert (optics.aperture_px, optics.overlap) == pytest.approx((8, 2 / 3))
+
+
 def test_train_saves_a_prior_that_loads(run):
     np.save("images.npy", np.random.default_rng(0).random((60, 16, 16), np.float32))
     assert run("train images.npy -o mine.safetensors --minutes 0.005 --width 4")[0] == 0
@@ -152,12 +171,12 @@ def test_every_setting_has_a_flag(run, monkeypatch, command, declared):
     assert [name for name in declared.model_fields if name.replace("_", "-") not in printed] == []
 
 
-def test_no_help_waits_for_torch():
+def test_no_help_waits_for_torch_or_the_decoders():
     code = f"""
 import contextlib, sys
 from napari_deepptych.cli import main
 for command in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([command, "--help"])
-assert not {{"torch", "napari"}} & set(sys.modules)"""
+assert not {{"torch", "napari", "scipy", "tifffile"}} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

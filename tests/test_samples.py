@@ -18,7 +18,7 @@ def served(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(samples, "SMEAR_URL", f"http://127.0.0.1:{server.server_port}/a.mat")
-        monkeypatch.setattr(samples.pooch, "os_cache", lambda name: tmp_path / "cache")
+        monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield tmp_path
         server.shutdown()

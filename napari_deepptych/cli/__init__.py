@@ -15,6 +15,7 @@ COMMANDS = {
     "export": "Write a whole field as pyramidal OME-TIFF.",
     "series": "Reconstruct many stacks with one calibration.",
     "check": "Test whether a stack and its instrument agree.",
+    "choose": "Propose which LEDs or cameras to record, for a budget of frames.",
     "simulate": "Make a stack from an image.",
     "train": "Learn a prior from a folder of images.",
     "demo": "Open napari on a sample, or reconstruct it to a file.",

@@ -6,12 +6,10 @@ import typer
 
 import napari_deepptych as dp
 
-from .flags import with_flags
-from .inputs import INSTRUMENT_FLAGS, Recording, StackPath, open_acquisition
+from .inputs import StackPath, open_acquisition, with_stack_flags
 
 
-@with_flags("instrument_flags", INSTRUMENT_FLAGS)
-@with_flags("recording", Recording.model_fields)
+@with_stack_flags
 def check(stack: StackPath, *, recording: dict[str, Any], instrument_flags: dict[str, Any]) -> None:
     """Print the findings, and exit with status 1 if the stack does not pass."""
     checked = dp.check(open_acquisition(stack, instrument_flags, recording))

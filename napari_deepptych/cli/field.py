@@ -5,18 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ..atomic import require_writable
 from ..io.instruments import save_optics
 from ..settings import Settings
-from .flags import with_flags
-from .inputs import (
-    INSTRUMENT_FLAGS,
-    InstrumentOutput,
-    Recording,
-    StackPath,
-    open_acquisition,
-    require_other_file,
-)
+from .inputs import InstrumentOutput, StackPath, open_acquisition, require_outputs, with_run_flags
 from .running import INTERRUPTED, follow
 
 Address = Annotated[
@@ -28,9 +19,7 @@ Afresh = Annotated[
 ]
 
 
-@with_flags("instrument_flags", INSTRUMENT_FLAGS)
-@with_flags("recording", Recording.model_fields)
-@with_flags("settings", Settings.model_fields)
+@with_run_flags
 def field(
     stack: StackPath,
     *,
@@ -46,9 +35,7 @@ def field(
     from ..fields.stored import FieldRun, require_field_path
 
     require_field_path(output)
-    if save_instrument:
-        require_other_file(save_instrument, stack)
-        require_writable(save_instrument, overwrite=overwrite)
+    require_outputs(stack, save_instrument, overwrite=overwrite)
     chosen = Settings(**settings)
     acquisition = open_acquisition(stack, instrument_flags, recording)
     run = FieldRun(acquisition, output, chosen, cluster=cluster, overwrite=overwrite)

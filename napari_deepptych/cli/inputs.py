@@ -6,13 +6,17 @@ from typing import Annotated, Any
 import typer
 from pydantic import Field
 
-from ..acquisition import Acquisition, Bayer, Kind, Specimen
-from ..declaration import Declaration
+from ..acquisition import Acquisition
+from ..atomic import require_writable
+from ..declaration import Declaration, can_be_typed
 from ..errors import InputError
+from ..io.contents import Stack
 from ..io.instruments import DESCRIPTIONS, build_optics, read_optics
-from ..io.stacks import Stack, read_array, read_stack
 from ..io.tables import read_table
 from ..optics.instruments import Instrument
+from ..recording import Recording
+from ..settings import Settings
+from .flags import Command, with_flags
 
 TABLES = {"illumination_na", "positions_mm", "centres_px"}
 InstrumentOutput = Annotated[
@@ -35,21 +39,14 @@ class InstrumentFiles(Declaration):
     )
 
 
-class Recording(Declaration):
+class RecordingFlags(Recording):
     """How the frames were recorded, where the file does not say."""
 
-    kind: Kind | None = Field(
-        default=None, description="What the frames hold; cameras record intensity."
-    )
-    specimen: Specimen | None = Field(default=None, description="What varies across the specimen.")
-    mask: Path | None = Field(default=None, description="An image or stack, 0 where not measured.")
-    dark: float | Path | None = Field(
-        default=None, description="The dark level, or a dark frame's file."
+    dark: float | Path | None = Field(  # type: ignore[assignment]
+        default=None, description="The dark level in the frames' units, or a dark frame's file."
     )
     flat: Path | None = Field(default=None, description="A frame of the empty field.")
-    bayer: Bayer | None = Field(
-        default=None, description="The filter pattern of raw colour frames."
-    )
+    mask: Path | None = Field(default=None, description="An image or stack, 0 where not measured.")
 
 
 INSTRUMENT_FLAGS = dict(InstrumentFiles.model_fields)
@@ -57,8 +54,19 @@ for _description in DESCRIPTIONS:
     INSTRUMENT_FLAGS |= {
         name: field
         for name, field in _description.model_fields.items()
-        if name not in INSTRUMENT_FLAGS.keys() | TABLES and "ndarray" not in str(field.annotation)
+        if name not in INSTRUMENT_FLAGS and can_be_typed(field)
     }
+
+
+def with_stack_flags(command: Command) -> Command:
+    """Give a command the flags of its parameters `recording` and `instrument_flags`."""
+    command = with_flags("recording", RecordingFlags.model_fields)(command)
+    return with_flags("instrument_flags", INSTRUMENT_FLAGS)(command)
+
+
+def with_run_flags(command: Command) -> Command:
+    """Give a command those flags, and the ones of its parameter `settings`."""
+    return with_stack_flags(with_flags("settings", Settings.model_fields)(command))
 
 
 def chosen_optics(flags: dict[str, Any], stack: Stack) -> Instrument | None:
@@ -81,7 +89,9 @@ def chosen_optics(flags: dict[str, Any], stack: Stack) -> Instrument | None:
 
 def recording_fields(flags: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `Acquisition` that the flags give, with their files read."""
-    given = {name: value for name, value in Recording(**flags) if value is not None}
+    from ..io.stacks import read_array
+
+    given = {name: value for name, value in RecordingFlags(**flags) if name in flags}
     return {name: read_array(v) if isinstance(v, Path) else v for name, v in given.items()}
 
 
@@ -89,6 +99,8 @@ def open_acquisition(
     path: Path, instrument: dict[str, Any], recording: dict[str, Any]
 ) -> Acquisition:
     """Read a stack, and say what the reader left out or assumed."""
+    from ..io.stacks import read_stack
+
     stack = read_stack(path)
     acquisition = stack.acquisition(chosen_optics(instrument, stack), **recording_fields(recording))
     for note in stack.notes:
@@ -96,7 +108,9 @@ def open_acquisition(
     return acquisition
 
 
-def require_other_file(output: Path, source: Path) -> None:
-    """Not even --overwrite lets a command replace its own input."""
-    if output.exists() and source.exists() and output.samefile(source):
-        raise InputError(f"{output} is the input. Choose another name for the output.")
+def require_outputs(source: Path, *outputs: Path | None, overwrite: bool) -> None:
+    """Refuse unusable outputs before the work. Not even --overwrite replaces the input."""
+    for output in filter(None, outputs):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise InputError(f"{output} is the input. Choose another name for the output.")
+        require_writable(output, overwrite=overwrite)

@@ -6,25 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from ..acquisition import Acquisition
-from ..atomic import require_writable
 from ..io.instruments import save_optics
 from ..result import Reconstruction
 from ..settings import Settings
-from .flags import Overwrite, with_flags
-from .inputs import (
-    INSTRUMENT_FLAGS,
-    InstrumentOutput,
-    Recording,
-    StackPath,
-    open_acquisition,
-    require_other_file,
-)
+from .flags import Overwrite
+from .inputs import InstrumentOutput, StackPath, open_acquisition, require_outputs, with_run_flags
 from .running import follow, save
 
 
-@with_flags("instrument_flags", INSTRUMENT_FLAGS)
-@with_flags("recording", Recording.model_fields)
-@with_flags("settings", Settings.model_fields)
+@with_run_flags
 def reconstruct(
     stack: StackPath,
     *,
@@ -36,9 +26,7 @@ def reconstruct(
     instrument_flags: dict[str, Any],
 ) -> None:
     """Reconstruct a stack to a file, having refused an unusable output first."""
-    for path in filter(None, (output, save_instrument)):
-        require_other_file(path, stack)
-        require_writable(path, overwrite=overwrite)
+    require_outputs(stack, output, save_instrument, overwrite=overwrite)
     chosen = Settings(**settings)
     acquisition = open_acquisition(stack, instrument_flags, recording)
     result = reconstruct_to(output, acquisition, chosen, overwrite=overwrite)

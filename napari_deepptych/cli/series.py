@@ -9,14 +9,11 @@ import typer
 from ..errors import InputError
 from ..settings import Settings
 from .field import Address, Afresh
-from .flags import with_flags
-from .inputs import INSTRUMENT_FLAGS, Recording, chosen_optics, recording_fields
+from .inputs import chosen_optics, recording_fields, with_run_flags
 from .running import INTERRUPTED, follow
 
 
-@with_flags("instrument_flags", INSTRUMENT_FLAGS)
-@with_flags("recording", Recording.model_fields)
-@with_flags("settings", Settings.model_fields)
+@with_run_flags
 def series(
     stacks: Annotated[
         list[Path],

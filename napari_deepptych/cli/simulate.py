@@ -7,13 +7,10 @@ import typer
 
 import napari_deepptych as dp
 
-from ..atomic import require_writable
-from ..io.stacks import Stack, read_array
-from ..optics.instruments import CameraArray
+from ..io.contents import Stack
+from ..optics.instruments import POSTER_APERTURE_SHARE, CameraArray
 from .flags import Overwrite, with_flags
-from .inputs import INSTRUMENT_FLAGS, chosen_optics, require_other_file
-
-POSTER_APERTURE = 15 / 56  # of the image's side
+from .inputs import INSTRUMENT_FLAGS, chosen_optics, require_outputs
 
 
 @with_flags("instrument_flags", INSTRUMENT_FLAGS)
@@ -32,10 +29,11 @@ def simulate(
     instrument_flags: dict[str, Any],
 ) -> None:
     """Record an image, by default through the poster's 9 × 9 cameras scaled to its size."""
-    require_other_file(output, image)
-    require_writable(output, overwrite=overwrite)
+    from ..io.stacks import read_array
+
+    require_outputs(image, output, overwrite=overwrite)
     field = read_array(image).squeeze()
-    poster = CameraArray(grid=(9, 9), aperture_px=POSTER_APERTURE * min(field.shape[-2:]))
+    poster = CameraArray(grid=(9, 9), aperture_px=POSTER_APERTURE_SHARE * min(field.shape[-2:]))
     optics = chosen_optics(instrument_flags, Stack(field, poster))
     assert optics is not None
     mask = None if cameras is None else dp.random_cameras(optics, cameras, seed)

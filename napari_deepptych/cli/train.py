@@ -7,9 +7,9 @@ import typer
 
 import napari_deepptych as dp
 
-from ..atomic import require_writable
 from ..settings import TrainingSettings
 from .flags import Overwrite, with_flags
+from .inputs import require_outputs
 from .running import follow, save
 
 
@@ -26,7 +26,7 @@ def train(
     """Train a prior to a file, having refused an unusable output first."""
     from ..io.stacks import read_array
 
-    require_writable(output, overwrite=overwrite)
+    require_outputs(images, output, overwrite=overwrite)
     chosen = TrainingSettings(**settings)
     training = dp.Training(read_array(images) if images.is_file() else images, chosen)
     finished = follow(training, _describe)

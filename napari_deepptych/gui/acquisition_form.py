@@ -7,9 +7,9 @@ import numpy as np
 from magicgui.widgets import ComboBox
 from napari.layers import Image, Labels
 from psygnal import Signal
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ..acquisition import Bayer, Kind, Specimen
+from ..acquisition import Kind
 from ..declaration import Declaration
 from ..errors import InputError
 from ..io.arrangement import likely_grid
@@ -17,6 +17,7 @@ from ..io.contents import Stack
 from ..io.instruments import SUFFIX, save_optics
 from ..optics.instruments import Instrument
 from ..optics.masks import broadcastable
+from ..recording import Recording
 from .controls import Fold, Rows, Text, ask_to_open, ask_to_save, column, row
 from .dock import Dock
 from .forms import Form
@@ -26,29 +27,6 @@ from .script import Call
 from .stack_layers import description_of, stack_shape
 
 
-class Recording(Declaration):
-    """The fields of an `Acquisition` that can be typed."""
-
-    kind: Kind = Field(
-        default="intensity",
-        title="frames hold",
-        description="A camera records intensities. Some files hold their square roots.",
-    )
-    specimen: Specimen = Field(
-        default="complex",
-        description="complex absorbs and delays light; amplitude only absorbs; phase is clear.",
-    )
-    dark: float | None = Field(
-        default=None, title="dark level", description="What no light gives, in the frames' units."
-    )
-    exposure: tuple[PositiveFloat, ...] | None = Field(
-        default=None, description="Each frame's exposure in any one unit, separated by spaces."
-    )
-    bayer: Bayer | None = Field(
-        default=None, description="For raw colour frames: the top left 2 × 2 filters."
-    )
-
-
 class Thinning(Declaration):
     """The arguments of the masks."""
 
@@ -56,6 +34,9 @@ class Thinning(Declaration):
     seed: int = Field(default=0, ge=0, title="mask seed", description="Chooses the random mask.")
     frames: tuple[NonNegativeInt, ...] = Field(
         default=(), description="The frames to keep, counted from 0 and separated by spaces."
+    )
+    budget: PositiveInt = Field(
+        default=25, title="how many", description="The number of frames that there is time for."
     )
 
 
@@ -67,6 +48,7 @@ MASKS = {
     "random pixels": ("ratio", "seed"),
     "random cameras": ("ratio", "seed"),
     "listed frames": ("frames",),
+    "best frames": ("budget",),
     "Labels layer": ("labels",),
 }
 
@@ -107,7 +89,7 @@ class AcquisitionForm:
             124,
             "Each frame's pupil on the spectrum. The central one is yellow; dropped ones are red.",
         )
-        self.caption = Text()
+        self.caption, self.proposal = Text(), Text()
         files = row(
             dock.action("Load", "Open an instrument file, or a table of positions.", self._load),
             dock.action("Save", "Write the instrument to a file for the next stack.", self._save),
@@ -118,6 +100,7 @@ class AcquisitionForm:
             self.recording,
             Rows([self.mask, self.labels]),
             self.thinning,
+            self.proposal,
         )
         images = Rows(list(self.images.values()))
         self.corrections = Fold("Camera corrections", self.camera, images)
@@ -206,6 +189,9 @@ class AcquisitionForm:
             return {"mask": Call("random_cameras", optics, chosen.ratio, seed=chosen.seed)}
         if choice == "listed frames":
             return {"mask": Call("listed_frames", optics, list(chosen.frames))}
+        if choice == "best frames":
+            frames = Call("choose_frames", optics, chosen.budget)
+            return {"mask": Call("listed_frames", optics, frames)}
         if choice == AS_FILED:
             return {}
         if self.labels.value is None:
@@ -224,6 +210,7 @@ class AcquisitionForm:
         self.changed.emit()
 
     def _redraw(self) -> None:
+        self.proposal.hide()
         try:
             call, shape = self._optics()
             pupils = call().pupils(shape[1:])
@@ -233,6 +220,9 @@ class AcquisitionForm:
             self.caption.setText(str(error))
             return
         self.plot.show_pupils(pupils, kept=kept)
+        if self.mask.value == "best frames":
+            self.proposal.setText(f"Frames, from 0: {' '.join(map(str, np.flatnonzero(kept)))}")
+            self.proposal.show()
         dropped = f", {np.count_nonzero(~kept)} dropped" if not kept.all() else ""
         self.caption.setText(
             f"{shape[0]} frames of {shape[1]} × {shape[2]}{dropped}\nOverlap {pupils.overlap:.0%}"
@@ -243,7 +233,7 @@ class AcquisitionForm:
         stack = description_of(self.layer)
         if stack and stack.mask is not None and stack.mask.shape in (shape[:1], shape):
             kept &= broadcastable(stack.mask, shape).any((1, 2))
-        if self.mask.value in ("random cameras", "listed frames"):
+        if self.mask.value in ("random cameras", "listed frames", "best frames"):
             kept &= self._mask(optics, shape)["mask"]()
         return kept
 

@@ -14,11 +14,10 @@ from ..declaration import Declaration
 from ..errors import InputError
 from ..io.arrangement import split_colours
 from ..io.contents import Stack
+from ..optics.instruments import POSTER_APERTURE_SHARE
 from ..settings import METHOD_TITLES, PRIOR_METHODS, Method, Settings
 from .jobs import Steps, Update, loading, paced
 
-# The poster's pupil is 15 samples of a 56-sample spectrum.
-APERTURE_SHARE = 15 / 56
 # Larger images are shrunk to this side unless a size is given: every method stays quick.
 LARGEST_SIDE = 128
 
@@ -80,7 +79,7 @@ def simulated(image: np.ndarray, name: str, simulation: Simulation, prior: str |
     )
     truth -= min(0, truth.min())
     truth /= truth.max() or 1
-    aperture_px = simulation.aperture_px or APERTURE_SHARE * min(shape)
+    aperture_px = simulation.aperture_px or POSTER_APERTURE_SHARE * min(shape)
     optics = dp.CameraArray(
         grid=simulation.grid, aperture_px=aperture_px, overlap=simulation.overlap
     )

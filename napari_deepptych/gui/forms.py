@@ -1,15 +1,13 @@
 """Forms generated from the fields of a `Declaration`."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, get_args, get_origin
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from magicgui.widgets import CheckBox, ComboBox, LineEdit
 from psygnal import Signal
 from pydantic.fields import FieldInfo
 
-from ..declaration import Declaration
+from ..declaration import Declaration, can_be_typed, leaves, typed
 from ..settings import METHOD_TITLES, SHIPPED_PRIORS
 from .controls import Fold, Rows, ask_to_open, column
 
@@ -137,54 +135,31 @@ class FoldedForm:
         self.changed.emit()
 
 
-def can_be_typed(field: FieldInfo) -> bool:
-    """Whether a field is small enough for a control. Arrays come from files."""
-    return np.ndarray not in _leaves(field.annotation)
-
-
 def _control(name: str, field: FieldInfo, blank: str) -> Any:
     *words, last = name.split("_")
     label = " ".join([*words, f"({UNITS[last]})" if words and last in UNITS else last])
     options: dict[str, Any] = {"name": name, "label": field.title or LABELS.get(name, label)}
     options["tooltip"] = field.description
-    leaves = list(_leaves(field.annotation))
+    kinds = list(leaves(field.annotation))
     if name in OFFERS:
         return Offer(field.default, **options)
-    if bool in leaves and type(None) not in leaves:
+    if bool in kinds and type(None) not in kinds:
         return CheckBox(**options)
-    if not {int, float, str} & set(leaves):
-        values = [None] * (type(None) in leaves) + [True, False] * (bool in leaves)
-        values += [leaf for leaf in leaves if not isinstance(leaf, type)]
+    if not {int, float, str} & set(kinds):
+        values = [None] * (type(None) in kinds) + [True, False] * (bool in kinds)
+        values += [leaf for leaf in kinds if not isinstance(leaf, type)]
         titles: dict[Any, str] = {None: blank, True: "yes", False: "no", **METHOD_TITLES}
         return ComboBox(choices=[(titles.get(v, str(v)), v) for v in values], **options)
     control = LineEdit(**options)
     if field.default is None:
-        control.native.setPlaceholderText("none" if str in leaves else blank)
+        control.native.setPlaceholderText("none" if str in kinds else blank)
     return control
 
 
-def _leaves(annotation: Any) -> Iterator[Any]:
-    """Yield the types and literal values of which an annotation is made."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        yield from arguments
-    elif origin is None:
-        yield from [annotation] * (annotation is not ...)
-    else:
-        yield from [tuple] * (origin is tuple)
-        for argument in arguments[:1] if origin is Annotated else arguments:
-            yield from _leaves(argument)
-
-
 def _parsed(text: str, field: FieldInfo) -> Any:
-    """Split the text of a list, and leave each number for the declaration to read."""
-    leaves = set(_leaves(field.annotation))
-    if tuple not in leaves:
-        return text.strip()
     # "15,5" may be one decimal number, so a bare comma separates only whole numbers.
-    parts = re.split(r",\s+|[\s×x;]+" if float in leaves else r"[,\s×x;]+", text.strip())
-    may_be_single = get_origin(field.annotation) is not tuple and float in leaves
-    return parts[0] if parts == [""] or (len(parts) == 1 and may_be_single) else parts
+    is_decimal = float in leaves(field.annotation)
+    return typed(text, field, r",\s+|[\s×x;]+" if is_decimal else r"[,\s×x;]+")
 
 
 def _text(value: Any) -> str:

@@ -5,28 +5,17 @@ from typing import Any, NamedTuple
 
 from magicgui.widgets import ComboBox
 from psygnal import Signal
-from pydantic import Field, PositiveFloat, PositiveInt
 
-from ..declaration import Declaration
+from ..declaration import Declaration, can_be_typed
 from ..errors import InputError
 from ..io.instruments import SUFFIX, read_optics
 from ..io.tables import read_table
 from ..optics.boards import GridBoard, RingBoard, TableBoard
 from ..optics.instruments import CameraArray, Instrument, LedArray, Shape
+from ..optics.lenses import Lenses
 from .controls import Rows, Text, column
-from .forms import FoldedForm, can_be_typed
+from .forms import FoldedForm
 from .script import Call
-
-
-class Lenses(Declaration):
-    """The arguments of `CameraArray.from_lenses`."""
-
-    grid: tuple[PositiveInt, PositiveInt] = Field(description="Cameras along rows and columns.")
-    diameter_mm: PositiveFloat = Field(description="Diameter of each lens's aperture, in mm.")
-    baseline_mm: PositiveFloat = Field(description="From one camera to the next, in mm.")
-    distance_m: PositiveFloat = Field(description="From the cameras to the object, in m.")
-    wavelength_nm: PositiveFloat = Field(description="Wavelength in nm.")
-    pixel_um: PositiveFloat = Field(description="One frame pixel at the object, in µm.")
 
 
 class Way(NamedTuple):
@@ -50,7 +39,7 @@ WAYS = {
 BASIC = (
     *("grid", "aperture_px", "overlap", "diameter_mm", "baseline_mm", "distance_m", "counts"),
     *("radii_mm", "pitch_mm", "order", "distance_mm", "wavelength_nm", "na", "pixel_um"),
-    *("camera_pixel_um", "magnification"),
+    *("camera_pixel_um", "magnification", "frame_shape"),
 )
 FILES = f"Instruments and tables (*{SUFFIX} *.csv *.tsv *.txt)"
 
@@ -103,11 +92,13 @@ class InstrumentForm:
         way = next(title for title, way in WAYS.items() if way.table in table)
         return self.fill(way, self.page.read() | table)
 
-    def values(self) -> dict[str, Any]:
+    def values(self, frame_shape: Shape = (1, 1)) -> dict[str, Any]:
         """Return the checked values that differ from their defaults, as plain data."""
         way, values = WAYS[self.way.value], self.page.read() | self._tables
         if way.table and way.table not in values:
             raise InputError("Press Load and choose a table with one row for each frame.")
+        if way.declaration is Lenses:
+            values["frame_shape"] = frame_shape
         if way.table == "centres_px":
             values.pop("grid", None)
         missing = [
@@ -127,12 +118,9 @@ class InstrumentForm:
             return False
         return True
 
-    def call(self, frame_shape: Shape | None = None) -> Call:
+    def call(self, frame_shape: Shape = (1, 1)) -> Call:
         """Return the call that builds the instrument. Only lenses need the frames' shape."""
-        way, values = WAYS[self.way.value], self.values()
-        if way.declaration is Lenses:
-            values["frame_shape"] = frame_shape or (1, 1)
-        return Call(way.function, **values)
+        return Call(WAYS[self.way.value].function, **self.values(frame_shape))
 
     def _turn_page(self, way: str) -> None:
         self.fill(way, self.page.read())
@@ -145,6 +133,8 @@ class InstrumentForm:
             if WAYS[title].table == "centres_px":
                 page["grid"].hide()
                 page["overlap"].hide()
+            if WAYS[title].declaration is Lenses:
+                page["frame_shape"].hide()
             page.changed.connect(self.changed.emit)
             self.native.layout().insertWidget(1, page.native)  # type: ignore[union-attr]
         return self._pages[title]

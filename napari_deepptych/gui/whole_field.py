@@ -16,8 +16,9 @@ from ..errors import InputError
 from ..io.contents import Stack
 from ..io.ome_zarr import SUFFIX, read_field
 from ..io.spooling import loaded
+from ..recording import Recording
 from ..result import Report
-from .acquisition_form import AS_FILED, Recording
+from .acquisition_form import AS_FILED
 from .controls import Rows, Text, row
 from .dock import scrolling
 from .field_jobs import Filled, filling, running_series

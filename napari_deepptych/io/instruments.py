@@ -12,6 +12,7 @@ from ..declaration import Declaration
 from ..errors import InputError
 from ..optics.boards import Board, GridBoard, RingBoard, TableBoard
 from ..optics.instruments import CameraArray, Instrument, LedArray
+from ..optics.lenses import Lenses
 from .guards import VERSION, read_text, reading, require_frames, require_version
 from .tables import read_table
 
@@ -23,6 +24,7 @@ DESCRIPTIONS: tuple[type[Declaration], ...] = (
     RingBoard,
     TableBoard,
     LedArray,
+    Lenses,
 )
 
 
@@ -66,6 +68,8 @@ def build_optics(values: Mapping[str, Any]) -> Instrument:
     require_frames(sum(getattr(described, "counts", ())))
     if isinstance(described, Board):
         return LedArray(**described.instrument_fields())
+    if isinstance(described, Lenses):
+        return CameraArray(**described.instrument_fields())
     assert isinstance(described, CameraArray | LedArray)
     return described
 

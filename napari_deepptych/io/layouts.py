@@ -5,7 +5,8 @@ import numpy as np
 from ..errors import InputError
 from ..optics.instruments import LedArray
 from .contents import Stack
-from .variables import Variables
+
+Variables = dict[str, np.ndarray]
 
 # The variables by which the layouts are known.
 SIGNATURES = ("ptychogram", "imlow_HDR")

@@ -15,25 +15,12 @@ from ..atomic import PathLike
 from ..errors import InputError
 from ..optics.instruments import Instrument
 from . import folders, stack_format, tiff
-from .arrangement import arrange, likely_grid
+from .arrangement import likely_grid
 from .contents import Stack
 from .guards import reading
 from .layouts import SIGNATURES, interpret
 from .numbering import families
 from .results import holds_result
-from .stack_format import write_stack
-from .variables import load_variables, variable_names
-
-__all__ = [
-    "SUFFIXES",
-    "Stack",
-    "arrange",
-    "is_stack",
-    "read",
-    "read_array",
-    "read_stack",
-    "write_stack",
-]
 
 VARIABLE_SUFFIXES = (".mat", ".h5", ".hdf5", ".npy", ".npz")
 SUFFIXES = tiff.SUFFIXES + VARIABLE_SUFFIXES + folders.PICTURE_SUFFIXES
@@ -101,8 +88,11 @@ def is_stack(path: PathLike) -> bool:
             if path.suffix.lower() in tiff.SUFFIXES:
                 with tifffile.TiffFile(path) as file:
                     return stack_format.is_ours(file) or _looks_like_a_grid(file)
-            named = path.suffix.lower() in (".mat", ".h5", ".hdf5")
-            return named and not set(SIGNATURES).isdisjoint(variable_names(path))
+            if path.suffix.lower() not in (".mat", ".h5", ".hdf5"):
+                return False
+            from .variables import variable_names
+
+            return not set(SIGNATURES).isdisjoint(variable_names(path))
     except InputError:
         return False
 
@@ -126,6 +116,8 @@ def _read(path: Path) -> Stack:
     if suffix in folders.PICTURE_SUFFIXES:
         return folders.read_picture(path)
     if suffix in VARIABLE_SUFFIXES:
+        from .variables import load_variables  # its libraries are slow to import
+
         with reading(path, f"a {suffix} file"):
             return interpret(load_variables(path), matlab=suffix == ".mat")
     with tiff.open_tiff(path) as file:

@@ -11,9 +11,8 @@ import numpy as np
 import scipy.io
 
 from .guards import require_room
+from .layouts import Variables
 from .spooling import is_large
-
-Variables = dict[str, np.ndarray]
 
 
 def load_variables(path: Path) -> Variables:

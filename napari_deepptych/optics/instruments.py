@@ -1,16 +1,19 @@
 """Instruments: two ways of saying where the pupils lie on the object's spectrum."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ..declaration import Declaration
-from ..errors import InputError
 from .boards import GLASS_INDEX, GridBoard, RingBoard, TableBoard, sines_of
 from .fields import ComplexImage, Pairs, Triples, Wavelength
+from .lenses import Lenses
 
 Shape = tuple[int, int]
+# The poster's pupil is 15 samples of a 56-sample spectrum.
+POSTER_APERTURE_SHARE = 15 / 56
 
 
 class Pupils(NamedTuple):
@@ -75,6 +78,10 @@ class Optics(Declaration):
         """Place the pupils for frames of this shape."""
         raise NotImplementedError
 
+    def of_frames(self, frames: Sequence[int]) -> Self:
+        """The instrument that records only these frames, counted from 0, in this order."""
+        raise NotImplementedError
+
     def describe(self) -> str:
         """Name the instrument as an error message would."""
         raise NotImplementedError
@@ -119,31 +126,9 @@ class CameraArray(Optics):
         return self
 
     @classmethod
-    def from_lenses(
-        cls,
-        *,
-        grid: Shape,
-        diameter_mm: float,
-        baseline_mm: float,
-        distance_m: float,
-        wavelength_nm: float,
-        pixel_um: float,
-        frame_shape: Shape,
-    ) -> Self:
-        """Build the array from its lenses, `baseline_mm` apart and `distance_m` from the object.
-
-        `pixel_um` is one pixel at the object, and `frame_shape` the frame as recorded.
-        """
-        if min(diameter_mm, baseline_mm, distance_m, wavelength_nm, pixel_um) <= 0:
-            raise InputError("Diameter, baseline, distance, wavelength and pixel must be positive.")
-        sine = diameter_mm / (1e3 * distance_m)
-        rows, columns = (sine * n * pixel_um / (1e-3 * wavelength_nm) for n in frame_shape)
-        return cls(
-            grid=grid,
-            aperture_px=rows if rows == columns else (rows, columns),
-            overlap=1 - baseline_mm / diameter_mm,
-            pixel_um=pixel_um,
-        )
+    def from_lenses(cls, **lenses: Any) -> Self:
+        """Build the array from its lenses; `Lenses` declares the arguments."""
+        return cls(**Lenses(**lenses).instrument_fields())
 
     def pupils(self, frame_shape: Shape) -> Pupils:
         diameters = np.broadcast_to(np.asarray(self.aperture_px, float), 2)
@@ -152,6 +137,11 @@ class CameraArray(Optics):
         assert self.grid is not None
         steps = np.indices(self.grid).reshape(2, -1).T - (np.array(self.grid) - 1) / 2
         return Pupils(steps * (diameters * (1 - self.overlap)), diameters / 2)
+
+    def of_frames(self, frames: Sequence[int]) -> Self:
+        shifts = None if self.shifts_px is None else self.shifts_px[list(frames)]
+        centres = self.pupils((1, 1)).centres[list(frames)]
+        return self.replace(grid=None, centres_px=centres, shifts_px=shifts)
 
     def describe(self) -> str:
         return f"the {self.grid[0]} × {self.grid[1]} grid" if self.grid else "the list of cameras"
@@ -221,6 +211,11 @@ class LedArray(Optics):
     def pupils(self, frame_shape: Shape) -> Pupils:
         per_sine = np.array(frame_shape) * self.pixel_um / (1e-3 * np.min(self.wavelength_nm))
         return Pupils(self.illumination_na * per_sine, self.na * per_sine)
+
+    def of_frames(self, frames: Sequence[int]) -> Self:
+        positions = None if self.positions_mm is None else self.positions_mm[list(frames)]
+        sines = self.illumination_na[list(frames)]
+        return self.replace(illumination_na=sines, positions_mm=positions)
 
     def describe(self) -> str:
         return "the list of LEDs"

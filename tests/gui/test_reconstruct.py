@@ -120,8 +120,16 @@ def test_the_pupils_follow_the_form(widget, open_stack, cameras):
     assert form.plot.grab().toImage() != dropped
 
 
+def test_the_best_frames_for_a_budget_are_drawn_and_listed(widget, open_stack, leds):
+    open_stack(leds)
+    form, chosen = widget.acquisition, dp.choose_frames(leds.optics, 16)
+    form.mask.value, form.thinning["budget"].value = "best frames", "16"
+    assert np.flatnonzero(form.plot.kept).tolist() == chosen
+    assert form.proposal.text().endswith(" ".join(map(str, chosen)))
+
+
 @pytest.mark.parametrize(
-    "mask", ["random pixels", "random cameras", "listed frames", "Labels layer"]
+    "mask", ["random pixels", "random cameras", "listed frames", "best frames", "Labels layer"]
 )
 def test_the_copied_python_repeats_the_run(viewer, widget, open_stack, cameras, press, mask):
     layer = open_stack(cameras)
@@ -130,7 +138,7 @@ def test_the_copied_python_repeats_the_run(viewer, widget, open_stack, cameras, 
     viewer.add_image(np.full((24, 24), 0.01), name="dark")
     form = widget.acquisition
     form.mask.value, form.images["dark"].value = mask, viewer.layers["dark"]
-    form.thinning.fill({"ratio": 0.4, "seed": 3, "frames": (7, 12, 13)})
+    form.thinning.fill({"ratio": 0.4, "seed": 3, "frames": (7, 12, 13), "budget": 9})
     widget.settings.fill(QUICK)
     press(widget, "Reconstruct")
     press(widget, "Copy Python")
