@@ -8,6 +8,7 @@ from importlib import import_module
 import typer
 
 from ..errors import InputError
+from .flags import GroupedHelp
 
 COMMANDS = {
     "reconstruct": "Recover amplitude and phase from a stack.",
@@ -29,12 +30,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         help="Fourier ptychography with generative priors.",
         add_completion=False,
         no_args_is_help=True,
+        rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
     for name, summary in COMMANDS.items():
         asked = arguments[:1] == [name]
         command = getattr(import_module(f".{name}", __name__), name) if asked else lambda: None
-        app.command(name, help=summary)(command)
+        app.command(name, cls=GroupedHelp, help=summary, short_help=summary)(command)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # the readers name the damage
     try:
         app(arguments, prog_name="napari-deepptych")

@@ -1,6 +1,7 @@
 """Flags made from declared fields, so that a new setting needs no new code here."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
@@ -8,12 +9,26 @@ from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 from ..declaration import leaves, typed
 
 Command = Callable[..., None]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 SEPARATOR = r"\s*[,x×]\s*|\s+"
+
+
+class GroupedHelp(TyperCommand):
+    """Plain help with a heading for each group of flags. Drawing boxes takes twice as long."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name}s"
+            groups[heading.capitalize()].append(parameter.get_help_record(ctx))
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def with_flags(group: str, fields: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
@@ -52,11 +67,12 @@ def _flag(name: str, field: FieldInfo, group: str) -> inspect.Parameter:
     value = "PATH" if Path in kinds and value == "TEXT" else value + ",…" * (tuple in kinds)
     default = None if field.is_required() or field.default in ((), "", False) else field.default
     listed = f"One of: {', '.join(choices)}." if choices else None
+    usual = None if default is None else f"Default: {str(default).strip('()')}."
     option = typer.Option(
-        help=" ".join(filter(None, [field.description, listed])),
+        help=" ".join(filter(None, [field.description, listed, usual])),
         metavar=None if bool in kinds else value,
-        show_default=default is not None and str(default).strip("()"),
-        rich_help_panel=group.removesuffix("_flags").capitalize(),
+        show_default=False,
+        rich_help_panel=group.removesuffix("_flags"),
     )
     annotation = Annotated[bool | None, option] if bool in kinds else Annotated[str | None, option]
     return inspect.Parameter(
