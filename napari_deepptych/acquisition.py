@@ -171,14 +171,22 @@ class Acquisition:
 
         Negative values, which noise makes, keep their sign: clipping would bias the fit.
         """
-        values, measured = np.zeros(self.frames.shape, np.float32), self.measured
+        values = self.corrected()
+        if self.kind == "intensity":
+            np.copysign(np.sqrt(np.abs(values)), values, out=values)
+        return values
+
+    def corrected(self) -> np.ndarray:
+        """Return the frames less dark level, flat field and exposure; zero where not measured."""
+        values = np.empty(self.frames.shape, np.float32)
+        measured: np.ndarray | bool = True
+        if not (self.mask is None and self.flat is None and self.bayer is None):
+            values[...], measured = 0, self.measured
         np.copyto(values, self.frames, where=measured, casting="unsafe")
         if self.dark is not None:
             np.subtract(values, self._dark, out=values, where=measured)
         if self.flat is not None or self.exposure is not None:
             values /= self._response
-        if self.kind == "intensity":
-            np.copysign(np.sqrt(np.abs(values)), values, out=values)
         return values
 
     def in_frame_units(self, amplitudes: np.ndarray) -> np.ndarray:

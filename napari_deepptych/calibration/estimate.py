@@ -15,7 +15,7 @@ from ..optics.aberrations import stated_phase
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
-from .quality import frame_means, noise_variances, signed_square
+from .quality import frame_means, noise_level, noise_variances, signed_square
 from .survey import BRIGHT
 
 # Cosines along each side that describe uneven light: more follow sharper vignetting, but also
@@ -30,7 +30,9 @@ FIRST_BACKGROUND = 0.7
 GUARD = 12
 
 
-def guarded_shape(instruments: Collection[Instrument], frame_shape: Shape) -> Shape:
+def guarded_shape(
+    instruments: Collection[Instrument], frame_shape: Shape, guard: int = GUARD
+) -> Shape:
     """Frames with a band wide enough that no light wraps around from the opposite side."""
     rim = np.exp(2j * np.pi * np.arange(16) / 16)
     displaced = 0.0
@@ -38,7 +40,7 @@ def guarded_shape(instruments: Collection[Instrument], frame_shape: Shape) -> Sh
         outer, inner = (stated_phase(optics, r * rim.imag, r * rim.real) for r in (0.85, 0.75))
         per_sample = np.abs(outer - inner).max() / 0.1 / optics.pupils(frame_shape).radii
         displaced = max(displaced, float((per_sample * frame_shape).max()) / (2 * np.pi))
-    least = (side + min(GUARD + 2 * displaced, side / 2) for side in frame_shape)
+    least = (side + min(guard + 2 * displaced, side / 2) for side in frame_shape)
     rows, columns = (4 * next_fast_len(math.ceil(side / 4), real=True) for side in least)
     return rows, columns
 
@@ -82,12 +84,8 @@ class Estimate:
         level = np.median(means[means >= BRIGHT * np.nanmax(means)])
         variances = noise_variances(intensities, mask)
         dim = means <= np.nanmedian(means)
-        variance, typical = (
-            variances[dim].mean(),
-            frame_means(np.abs(intensities), mask)[dim].mean(),
-        )
-        photon = variance / (typical + 1e-30)  # under shot noise
-        pedestal = float(PEDESTAL * max(variance**0.5, photon) + 1e-8 * level)
+        noise = noise_level(variances[dim], frame_means(np.abs(intensities), mask)[dim])
+        pedestal = float(PEDESTAL * noise + 1e-8 * level)
         size = 1, padded[0] * upsample, padded[1] * upsample
         spectrum = torch.zeros(size, dtype=torch.cfloat, device=device)
         spectrum[0, 0, 0] = float(np.sqrt(level))

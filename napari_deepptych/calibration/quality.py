@@ -77,6 +77,12 @@ def noise_variances(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return variances
 
 
+def noise_level(variances: np.ndarray, means: np.ndarray) -> float:
+    """From dim frames' variances and mean intensities: their noise, or one photon if more."""
+    photon = variances.mean() / (means.mean() + 1e-30)  # under shot noise
+    return float(max(variances.mean() ** 0.5, photon))
+
+
 def structure(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """What neighbouring pixels of each frame have in common, to which noise adds nothing.
 
