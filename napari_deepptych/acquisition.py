@@ -189,6 +189,10 @@ class Acquisition:
             values /= self._response
         return values
 
+    def like_frames(self, channels: np.ndarray) -> np.ndarray:
+        """Drop the leading channel axis of a result, unless the frames have one."""
+        return channels if self.frames.ndim == 4 else np.asarray(channels[0])
+
     def in_frame_units(self, amplitudes: np.ndarray) -> np.ndarray:
         """Turn amplitudes back into what the camera would have recorded."""
         values = np.square(amplitudes) if self.kind == "intensity" else amplitudes

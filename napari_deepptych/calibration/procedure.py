@@ -16,9 +16,11 @@ from .check import bad_pixels, doubtful_kind, empty_frames
 from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
 from .quality import beyond_calibration, signed_square, wraps_around
+from .recording import Recording
 from .residuals import EXACT, try_as_stated
 from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
+from .sweeping import Sweeps, pupil_summary
 
 Answer = TypeVar("Answer")
 
@@ -37,8 +39,8 @@ class Calibration:
     amplitudes : (channels, frames, rows, columns) array
         Those of `acquisition`, scaled to order 1.
     settings : Settings
-        At fast effort nothing is searched or fitted, and only a geometry that the frames'
-        brightness contradicts is refused.
+        At fast effort only the pupil is fitted, and a geometry that the frames' brightness
+        contradicts is refused.
 
     Attributes
     ----------
@@ -67,11 +69,7 @@ class Calibration:
     def __iter__(self) -> Iterator[Progress]:
         amplitudes, mask, stated = self._channel(self.middle)
         if self.settings.effort == "fast":
-            brightness = relative_brightness(signed_square(amplitudes), mask)
-            if cause := contradiction(brightness, centres_in_radii(stated)):
-                raise InputError(f"{cause} With standard effort, other orders are tried.")
-            if not wraps_around(amplitudes, mask):
-                self.notes.append("Fast effort takes the instrument as stated, uncalibrated.")
+            yield from self._find_pupil(amplitudes, mask, stated)
             return
         if beyond_calibration(self.acquisition, amplitudes, mask):
             return
@@ -99,13 +97,27 @@ class Calibration:
         stated = self.acquisition.optics
         if len(self.estimates) <= self.middle:
             return stated
-        found = self.estimates[self.middle].optics
-        if isinstance(stated, LedArray):
-            return found.replace(wavelength_nm=stated.wavelength_nm)
-        return found
+        return in_all_colours(self.estimates[self.middle].optics, stated)
 
     def _channel(self, index: int) -> tuple[np.ndarray, np.ndarray, Instrument]:
         return self.amplitudes[index], self.mask[index], self.acquisition.optics.channel(index)
+
+    def _find_pupil(
+        self, amplitudes: np.ndarray, mask: np.ndarray, stated: Instrument
+    ) -> Iterator[Progress]:
+        """Fast effort's calibration, for a method that goes on from there."""
+        intensities = signed_square(amplitudes)
+        require_order(relative_brightness(intensities, mask), stated)
+        if wraps_around(amplitudes, mask) or beyond_calibration(self.acquisition, amplitudes, mask):
+            return
+        sweeps = Sweeps([Recording.of(intensities, mask, stated, self.device)], fit_pupil=True)
+        for _ in sweeps.inner_passes():
+            yield Progress("Calibrating the pupil", 0.0, 1.0)
+        (found,) = sweeps.optics()
+        self.acquisition = self.acquisition.replace(
+            optics=in_all_colours(found, self.acquisition.optics)
+        )
+        self.notes.append(pupil_summary(found))
 
     def _left_as_stated(self) -> Generator[Progress, None, float]:
         if self.acquisition.bayer or self.settings.free_pupil:
@@ -165,6 +177,19 @@ class Calibration:
         else:
             self.notes.append(summary(estimate, stated))
             self.doubt = doubt(central, held)
+
+
+def require_order(brightness: np.ndarray, optics: Instrument) -> None:
+    """Refuse a geometry that the frames' brightness contradicts, where no other is searched for."""
+    if cause := contradiction(brightness, centres_in_radii(optics)):
+        raise InputError(f"{cause} With standard effort, other orders are tried.")
+
+
+def in_all_colours(found: Instrument, stated: Instrument) -> Instrument:
+    """One channel's instrument, with the wavelengths of all."""
+    if isinstance(stated, LedArray):
+        return found.replace(wavelength_nm=stated.wavelength_nm)
+    return found
 
 
 def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:

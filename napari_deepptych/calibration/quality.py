@@ -27,9 +27,16 @@ def signed_square(amplitudes: np.ndarray) -> np.ndarray:
     return np.asarray(amplitudes * np.abs(amplitudes))
 
 
+def frame_counts(mask: np.ndarray) -> np.ndarray:
+    """Each frame's measured pixels. What a broadcast mask repeats is counted only once."""
+    distinct = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
+    counts = np.array([np.count_nonzero(frame) for frame in distinct])
+    return np.broadcast_to(counts * (mask[0].size // distinct[0].size), len(mask))
+
+
 def frame_means(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Each frame's mean over its measured pixels; NaN if it has none."""
-    counts = np.array([np.count_nonzero(frame) for frame in mask])
+    counts = frame_counts(mask)
     return np.asarray(stack.sum((1, 2), dtype=float) / np.where(counts, counts, np.nan))
 
 

@@ -8,12 +8,12 @@ up to a phase ramp that no camera sees. Every detector computes that sum.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..optics.instruments import Shape
 
@@ -24,6 +24,31 @@ PICKING_SHARE = 0.3
 # Dense frames are handled in blocks of about this many pixels: larger ones leave a CPU's
 # cache, smaller ones leave a GPU idle.
 BLOCK_PIXELS = {"cpu": 1 << 17, "gpu": 1 << 25}
+
+
+def folds(window: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """How many times a window aliases onto a frame along each axis: 1 unless it is larger."""
+    return [math.ceil(k / n) for k, n in zip(window, shape, strict=True)]
+
+
+def to_frames(windows: Tensor, shape: Shape) -> Tensor:
+    """(..., K, K) windows to whole (..., rows, columns) frames, by FFT."""
+    for axis, side in zip((-2, -1), shape, strict=True):
+        if windows.shape[axis] > side:
+            first, *aliases = windows.split(side, axis)
+            windows = first.clone()
+            for alias in aliases:
+                windows.narrow(axis, 0, alias.shape[axis]).add_(alias)
+    fields: Tensor = torch.fft.ifft2(windows, s=shape, norm="forward")
+    return fields
+
+
+def to_windows(fields: Tensor, window: Shape) -> Tensor:
+    """The adjoint of `to_frames`."""
+    spectra: Tensor = torch.fft.fft2(fields)
+    if (repeats := folds(window, fields.shape[-2:])) != [1, 1]:
+        spectra = spectra.tile(repeats)
+    return spectra[..., : window[0], : window[1]]
 
 
 class Detector(Protocol):
@@ -48,23 +73,13 @@ class DenseDetector:
     def __init__(self, frames: slice, measured: Tensor, kept: Tensor | None, window: Shape) -> None:
         self.frames, self.measured, self.kept, self.window = frames, measured, kept, window
         self.shape = measured.shape[-2], measured.shape[-1]
-        # A window larger than the frame aliases onto it this many times along each axis.
-        self.folds = [math.ceil(k / n) for k, n in zip(window, self.shape, strict=True)]
+        self.folds = folds(window, self.shape)
 
     def forward(self, windows: Tensor) -> Tensor:
-        if self.folds != [1, 1]:
-            (down, across), (rows, columns) = self.folds, self.shape
-            margins = (0, across * columns - self.window[1], 0, down * rows - self.window[0])
-            tiles = pad(windows, margins).unflatten(-1, (across, -1)).unflatten(-3, (down, -1))
-            windows = tiles.sum((-4, -2))
-        fields: Tensor = torch.fft.ifft2(windows, s=self.shape, norm="forward")
-        return fields
+        return to_frames(windows, self.shape)
 
     def adjoint(self, fields: Tensor) -> Tensor:
-        spectra: Tensor = torch.fft.fft2(fields)
-        if self.folds != [1, 1]:
-            spectra = spectra.tile(self.folds)
-        return spectra[..., : self.window[0], : self.window[1]]
+        return to_windows(fields, self.window)
 
 
 class PickedDetector:

@@ -33,6 +33,11 @@ def power(field: Tensor) -> Tensor:
     return torch.addcmul(field.real.square(), field.imag, field.imag)
 
 
+def without_piston(fields: Tensor) -> Tensor:
+    """Give each (..., rows, columns) field a mean phase of zero, since no frame shows it."""
+    return fields * torch.exp(-1j * fields.sum((-2, -1), keepdim=True).angle())
+
+
 class Model:
     """Measured amplitudes, and the operator A = M F⁻¹ P that predicts them from a spectrum.
 

@@ -84,18 +84,23 @@ class Windows:
     def paste(self, spectrum: Tensor, windows: Tensor, frames: slice) -> None:
         """Add the adjoint of `cut` to a contiguous `spectrum`."""
         values = (windows * self._conjugates[frames]).flatten(1)
-        index = self.index[frames].view(-1)
-        if spectrum.is_cpu:
-            spectrum.flatten(1).scatter_add_(1, index.expand(len(spectrum), -1), values)
-        else:  # CUDA's scatter adds in no fixed order; this sorts first, so that runs repeat
-            target = torch.view_as_real(spectrum.flatten(1).T)
-            target.index_put_((index,), torch.view_as_real(values.T), accumulate=True)
+        add_at(spectrum.flatten(1), self.index[frames].view(-1), values)
 
     def coverage(self, weights: Tensor) -> Tensor:
         """Σ weight·|pupil|² at each sample of the spectrum, for one weight per frame."""
         total = self.pupils.new_zeros(1, *self.shape)
         self.paste(total, (self.pupils * weights[:, None, None])[None], slice(None))
         return total[0].real
+
+
+def add_at(target: Tensor, index: Tensor, values: Tensor) -> None:
+    """Add (batch, n) values to those columns of `target` that `index` lists, repeats included."""
+    if target.is_cpu:
+        target.scatter_add_(1, index.expand(len(target), -1), values)
+        return
+    # CUDA's scatter adds in no fixed order; this sorts first, so that runs repeat.
+    target, values = (torch.view_as_real(t.T) if t.is_complex() else t.T for t in (target, values))
+    target.index_put_((index,), values, accumulate=True)
 
 
 def _spans(pupils: Pupils) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..acquisition import Specimen
 from ..forward.model import TINY_POWER, Model, field_of, power, spectrum_of
+from ..forward.residuals import Residuals
 from ..forward.sweeps import flat_spectrum, sweep
 from ..priors.prior import Prior
 from ..settings import Settings
@@ -17,8 +18,17 @@ from ..settings import Settings
 EFFORT = {"fast": 0.4, "standard": 1.0, "thorough": 4.0}
 SWEEPS = 2
 AMPLE_REDUNDANCY = 3.0
-# Picking the dimmest frames picks those whose noise came out low, by up to this factor.
-NOISE_MARGIN = 1.1
+
+
+def constrained(fields: Tensor, specimen: Specimen, white: float | None = None) -> Tensor:
+    """The nearest fields that a specimen and a white level allow."""
+    if specimen == "amplitude":
+        return fields.real.clamp(0, white)
+    if specimen == "complex" and white is None:
+        return fields
+    modulus = (power(fields) + TINY_POWER).sqrt()
+    wanted = modulus.mean((-2, -1), keepdim=True) if specimen == "phase" else modulus
+    return fields * (wanted.clamp(max=white or torch.inf) / modulus)
 
 
 class Step(NamedTuple):
@@ -93,39 +103,23 @@ class Problem:
         channels = zip(self.models, spectrum_of(fields).unbind(1), strict=True)
         return torch.cat([torch.stack(model.moments(one)) for model, one in channels], 2)
 
+    def residuals(self, fields: Tensor) -> Residuals:
+        """What one (1, channels, rows, columns) field leaves of each frame."""
+        energies = torch.cat([model.energies for model in self.models])
+        counts = torch.cat([model.counts for model in self.models])
+        return Residuals.read(self.moments(fields)[2, 0], energies, counts)
+
     def noise_variance(self, fields: Tensor) -> float:
-        """The noise that the residual of one (1, channels, rows, columns) field shows."""
-        return self._noise_in(self.moments(fields)[2, 0])[0]
+        """The noise that the residual of such a field shows."""
+        return self.residuals(fields).noise_variance(self.noise)
 
     def unexplained(self, fields: Tensor) -> float:
         """The misfit of such a field that noise cannot account for."""
-        residuals = self.moments(fields)[2, 0]
-        variance, margin = self._noise_in(residuals)
-        return max(0.0, float(residuals.sum()) - margin * variance * self.samples)
-
-    def _noise_in(self, residuals: Tensor) -> tuple[float, float]:
-        """The noise's variance, and the factor by which chance may have lowered it.
-
-        Noise is alike in all frames, whereas a wrong image shows most in the bright ones. So
-        the dimmest frames' residual is taken for the noise.
-        """
-        counts = torch.cat([model.counts for model in self.models])
-        brightness = torch.cat([model.energies for model in self.models]) / counts
-        dim = brightness.argsort(stable=True)[: len(counts) // 2]
-        if self.noise is not None or not len(dim):
-            return (self.noise or 0.0) ** 2, 1.0
-        samples = float(counts[dim].sum())
-        return float(residuals[dim].sum()) / samples, NOISE_MARGIN + 4 * samples**-0.5
+        return self.residuals(fields).unexplained(self.noise)
 
     def constrained(self, fields: Tensor) -> Tensor:
         """The nearest fields that the specimen and the white level allow."""
-        if self.specimen == "amplitude":
-            return fields.real.clamp(0, self.white)
-        if self.specimen == "complex" and self.white is None:
-            return fields
-        modulus = (power(fields) + TINY_POWER).sqrt()
-        wanted = modulus.mean((-2, -1), keepdim=True) if self.specimen == "phase" else modulus
-        return fields * (wanted.clamp(max=self.white or torch.inf) / modulus)
+        return constrained(fields, self.specimen, self.white)
 
     def allowed_field(self, estimate: Tensor) -> Tensor:
         """A method's estimate, real or complex, as a complex field that meets the constraints."""

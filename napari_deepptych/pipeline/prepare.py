@@ -55,6 +55,12 @@ class Prepared:
         return centred_pupils(found or stated, self.acquisition.frame_shape)
 
 
+def require_light(level: float) -> None:
+    """Refuse a stack whose brightest part has this level, if that is none."""
+    if level <= 0:
+        raise InputError("Every measured pixel is black. Check the stack and its mask.")
+
+
 def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Prepared:
     """Build the models as the instrument states them."""
     shape = (acquisition.channels, *acquisition.frames.shape[-3:])
@@ -62,8 +68,7 @@ def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Pr
     if not mask.any((1, 2, 3)).all():
         raise InputError("The mask keeps nothing of one channel. Leave that channel out.")
     scale = float(amplitudes.max())
-    if scale <= 0:
-        raise InputError("Every measured pixel is black. Check the stack and its mask.")
+    require_light(scale)
     amplitudes /= scale
     optics, frame_shape = acquisition.optics, acquisition.frame_shape
     models = [

@@ -1,0 +1,174 @@
+"""Runs at fast effort that sweeps alone complete, for one stack or a batch of them."""
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..acquisition import Acquisition
+from ..calibration.procedure import in_all_colours, require_order
+from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
+from ..calibration.recording import Recording
+from ..calibration.sweeping import Findings, Sweeps, pupil_summary
+from ..forward.model import without_piston
+from ..methods.problem import constrained
+from ..optics.aberrations import centred_pupils
+from ..optics.instruments import Shape
+from ..progress import Progress
+from ..result import Reconstruction
+from ..settings import Settings
+from .prepare import require_light
+from .verdict import judge, report_on
+
+# Sweeps slow down with the share of a frame that is masked; below this, a descent does better.
+LEAST_KEPT = 0.75
+# Whoever sets one of these asks for the descent, which alone can follow it.
+DESCENT_SETTINGS = {
+    "steps",
+    "tv_weight",
+    "objective",
+    "optimiser",
+    "noise",
+    "white_level",
+    "examine",
+}
+
+
+def sweeps_suffice(acquisition: Acquisition, settings: Settings) -> bool:
+    """Whether a run is fast, has no prior, and has nearly whole frames."""
+    if (settings.effort, settings.chosen_method) != ("fast", "fp-tv"):
+        return False
+    if DESCENT_SETTINGS & settings.changed().keys() or min(acquisition.frame_shape) < SMALLEST_SIDE:
+        return False
+    measured = acquisition.measured
+    if acquisition.kind == "amplitude" and (acquisition.frames < 0).any(where=measured):
+        return False  # noise on amplitudes, which sweeps would bias by working on intensities
+    for mask in _by_channel(measured):
+        counts = frame_counts(mask)
+        if counts.sum() <= LEAST_KEPT * np.count_nonzero(counts) * mask[0].size:
+            return False
+    return True
+
+
+class SweptRuns:
+    """The work behind the `Run` of each of some stacks, whose settings name the upsampling.
+
+    `padded` is the frames' shape with their guard band; by default each stack shows what it needs.
+    """
+
+    def __init__(
+        self,
+        acquisitions: Sequence[Acquisition],
+        settings: Settings,
+        device: torch.device,
+        padded: Shape | None = None,
+    ) -> None:
+        self._began = time.perf_counter()
+        self.acquisitions, self.settings, self._finished = acquisitions, settings, False
+        kinds: dict[Hashable, list[Recording]] = defaultdict(list)
+        self._channels = [
+            self._recordings(acquisition, device, padded) for acquisition in acquisitions
+        ]
+        for channels in self._channels:
+            for recording in channels:
+                kinds[recording.kind].append(recording)
+        self._sweeps = [Sweeps(alike, fit_pupil=settings.calibrate) for alike in kinds.values()]
+
+    def _recordings(
+        self, acquisition: Acquisition, device: torch.device, padded: Shape | None
+    ) -> list[Recording]:
+        recordings, stacks = [], _by_channel(acquisition.corrected())
+        for index, (frames, mask) in enumerate(
+            zip(stacks, _by_channel(acquisition.measured), strict=True)
+        ):
+            intensities = frames if acquisition.kind == "intensity" else signed_square(frames)
+            recordings.append(
+                Recording.of(intensities, mask, acquisition.optics.channel(index), device, padded)
+            )
+        require_light(max(one.scale for one in recordings))
+        if self.settings.calibrate:
+            middle = recordings[len(recordings) // 2]
+            require_order(middle.brightness, middle.optics)
+        return recordings
+
+    def __iter__(self) -> Iterator[Progress]:
+        for place, sweeps in enumerate(self._sweeps):
+            for done in sweeps:  # the misfit is not known, since reading it would stall a GPU
+                yield Progress("Sweeping", (place + done) / len(self._sweeps), 1.0)
+        self._finished = True
+
+    def preview(self) -> np.ndarray:
+        """The first stack's field so far."""
+        return self._fields()[0]
+
+    def result(self) -> Reconstruction:
+        """The first stack's reconstruction so far."""
+        return self.results()[0]
+
+    def _fields(self) -> list[np.ndarray]:
+        found = {}
+        for sweeps in self._sweeps:
+            fields = without_piston(sweeps.batch.fields(self.settings.upsample or 1))
+            found |= dict(zip(sweeps.recordings, fields, strict=True))
+        stacks = []
+        for acquisition, channels in zip(self.acquisitions, self._channels, strict=True):
+            fields = torch.stack(
+                [constrained(found[one], acquisition.specimen) * one.scale for one in channels]
+            )
+            stacks.append(acquisition.like_frames(fields.to(torch.cfloat).cpu().numpy()))
+        return stacks
+
+    def results(self) -> list[Reconstruction]:
+        """Every stack's reconstruction so far."""
+        findings = {}
+        for sweeps in self._sweeps:
+            findings |= dict(zip(sweeps.recordings, sweeps.findings(), strict=True))
+        return [
+            self._result(acquisition, field, [findings[one] for one in channels])
+            for acquisition, field, channels in zip(
+                self.acquisitions, self._fields(), self._channels, strict=True
+            )
+        ]
+
+    def _result(
+        self, acquisition: Acquisition, field: np.ndarray, channels: list[Findings]
+    ) -> Reconstruction:
+        middle, parts = (
+            channels[len(channels) // 2].optics,
+            2 if acquisition.specimen == "complex" else 1,
+        )
+        verdicts = [
+            judge(one.residuals, one.residuals.counts.sum() / (parts * one.unknowns))
+            for one in channels
+            if self._finished and one.unknowns
+        ]
+        report = report_on(
+            [one.residuals for one in channels],
+            [one.used for one in channels],
+            len(middle),
+            verdicts,
+            seconds=(time.perf_counter() - self._began) / len(self.acquisitions),
+            notes=(pupil_summary(middle),) * self.settings.calibrate,
+        )
+        pupils = centred_pupils([one.optics for one in channels], acquisition.frame_shape)
+        return Reconstruction(
+            field,
+            in_all_colours(middle, acquisition.optics),
+            acquisition.like_frames(pupils),
+            self.settings,
+            report,
+            partial(_predict, acquisition, channels),
+            acquisition,
+        )
+
+
+def _predict(acquisition: Acquisition, channels: list[Findings]) -> np.ndarray:
+    frames = np.stack([one.render() for one in channels])
+    return acquisition.in_frame_units(acquisition.like_frames(frames))
+
+
+def _by_channel(stack: np.ndarray) -> np.ndarray:
+    return stack if stack.ndim == 4 else stack[None]
