@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from magicgui.widgets import PushButton
-from napari.layers import Image
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtWidgets import (
     QFrame,
@@ -48,7 +47,7 @@ class Dock(QWidget):
         self.message.hide()
         self._starters: list[PushButton] = []
         self._layer_choices: list[LayerChoice] = []
-        self._preview: Image | None = None
+        self._preview: Any = None
         self.worker.advanced.connect(self.advance)
         self.worker.failed.connect(self.alarm)
         self.worker.busy_changed.connect(self._set_busy)
@@ -131,7 +130,7 @@ class Dock(QWidget):
         else:
             refill(self._preview, data, options["contrast_limits"])
 
-    def keep_preview(self) -> Image | None:
+    def keep_preview(self) -> Any:
         """Let the preview's layer outlive the job. Removing a layer stalls napari's window."""
         preview, self._preview = self._preview, None
         if preview is None or preview not in self.viewer.layers:

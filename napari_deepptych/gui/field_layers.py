@@ -17,7 +17,7 @@ def whole_layers(field: WholeField, placement: Placement | None = None) -> list[
     if placement is None:
         name = field.path.stem.removesuffix(".ome")
         placement = Placement.physical(name, field.optics.pixel_um)
-    coarse = field.levels[-1][: field.channels]
+    coarse = field.pyramid(0)[-1].compute()  # dask's slow first call is then not in the window
     lit = coarse[coarse > 0] if coarse.any() else [1.0]
     top = float(np.percentile(lit, 100 - CLIPPED_PERCENT))
     common = {"metadata": {FIELD: field}, "multiscale": len(field.levels) > 1, "cache": False}

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from ..calibration.check import Check
 
 # Seconds between reports: more often would only keep the window busy.
-UPDATE_INTERVAL = 0.3
-PREVIEW_INTERVAL = 1.5
+UPDATE_INTERVAL = 0.5
+PREVIEW_INTERVAL = 2.0
 # The largest share of a run that is spent on previews.
 PREVIEW_SHARE = 0.03
 
@@ -159,7 +159,7 @@ def paced(
 ) -> Iterator[Update]:
     """Thin out a solver's progress to what a window can show."""
     began = time.monotonic()
-    next_update, next_preview = began + UPDATE_INTERVAL, began + PREVIEW_INTERVAL / 3
+    next_update, next_preview = began + UPDATE_INTERVAL, began + PREVIEW_INTERVAL / 2
     values: list[float] = []
     latest = None
     for step in steps:

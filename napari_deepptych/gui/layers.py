@@ -40,13 +40,9 @@ def add_layers(viewer: Any, layers: Iterable[LayerData]) -> list[Any]:
 
 def adding(viewer: Any, layers: Iterable[LayerData]) -> Generator[None, None, list[Any]]:
     """Add layers to a window a step at a time: napari takes a while over each."""
-    from napari.layers import Image
-
     added = []
-    for data, options, _ in layers:
-        added.append(Image(data, **options))
-        yield
-        viewer.add_layer(added[-1])
+    for layer in layers:
+        added += add_layers(viewer, [layer])
         yield
     return added
 

@@ -30,6 +30,7 @@ class Worker(QObject):
         self._then: Callable[[Any], object] | None = None
         self._turns: deque[Turns] = deque()
         self._timer = QTimer(self)
+        self._timer.setInterval(2)  # in ms: a repaint then comes between turns, not along with one
         self._timer.timeout.connect(self._take_turn)
         self.busy = self._outlasts = False
 
@@ -84,14 +85,14 @@ class Worker(QObject):
             self._shown.set()
 
     def _take_turn(self) -> None:
-        if not self._turns:
-            self._timer.stop()
-            self._shown.set()
-            return
-        turns = self._turns.popleft()  # so that one which raises is not tried again
-        for _ in turns:
-            self._turns.appendleft(turns)
-            break
+        while self._turns:
+            turns = self._turns.popleft()  # so that one which raises is not tried again
+            for _ in turns:
+                self._turns.appendleft(turns)
+                self._timer.start()
+                return
+        self._timer.stop()
+        self._shown.set()
 
     def _deliver(self, outcome: Any) -> None:
         then, self._then = self._then, None
@@ -105,6 +106,6 @@ class Worker(QObject):
         self.in_turns(self._ending())
 
     def _ending(self) -> Turns:
-        yield
         self.busy = False
         self.busy_changed.emit(False)
+        yield
