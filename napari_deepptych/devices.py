@@ -25,6 +25,12 @@ def available_devices() -> list[str]:
     return [*names, "cpu"]
 
 
+def free_cuda_bytes(device: torch.device) -> int:
+    """What the driver has free on a CUDA device, and what torch holds there unused."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device.index)[0] + unused)
+
+
 def _has_complex_fft(device: str) -> bool:
     try:
         torch.fft.fft2(torch.ones(2, 2, dtype=torch.complex64, device=device))

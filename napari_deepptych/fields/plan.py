@@ -20,10 +20,17 @@ Window = tuple[slice, slice]
 
 # Larger tiles waste less on overlaps; smaller ones follow angles and pupil more closely.
 LARGEST_TILE_PX = 256
-# 32 saves a quarter of the time, but leaves a tenth more error along seams.
-OVERLAP_PX = 48
+# 32 saves a quarter of the time, but leaves a tenth more error along calibrated tiles' seams.
+OVERLAP_PX, FAST_OVERLAP_PX = 48, 32
+# The guard band of a swept tile. It can be narrow, since the overlap hides a tile's border.
+TILE_GUARD_PX = 4
 # Tiles grow until the pupil has this radius in samples. Below it, the rim is too coarse.
 LEAST_RADIUS = 12
+
+
+def quick_side(least: float) -> int:
+    """The next length that has a quick FFT, and is a multiple of 4."""
+    return 4 * int(scipy.fft.next_fast_len(math.ceil(least / 4), real=True))
 
 
 @dataclass(frozen=True)
@@ -35,12 +42,11 @@ class Axis:
     overlap: int
 
     @classmethod
-    def fitted(cls, side: int, largest: int, overlap: int) -> Self:
-        """The fewest tiles that cover the side, no larger than they need to be."""
+    def fitted(cls, side: int, largest: int, overlap: int, guard: int = 0) -> Self:
+        """The fewest tiles that cover the side, just large enough for a quick FFT with `guard`."""
         count = len(cls(side, largest, overlap).starts)
         least = (side + (count - 1) * overlap) / count
-        size = 4 * scipy.fft.next_fast_len(math.ceil(least / 4), real=True)
-        return cls(side, min(size, largest), overlap)
+        return cls(side, min(quick_side(least + guard) - guard, largest), overlap)
 
     @property
     def starts(self) -> list[int]:
@@ -91,14 +97,17 @@ class Plan:
         if size is None:
             radii = acquisition.optics.pupils(shape).radii
             size = max(LARGEST_TILE_PX, math.ceil((LEAST_RADIUS / radii * shape).max()))
-        overlap = settings.overlap_px or min(OVERLAP_PX, max(8, size // 3))
+        fast = settings.effort == "fast"
+        usual = FAST_OVERLAP_PX if fast else OVERLAP_PX
+        overlap = settings.overlap_px or min(usual, max(8, size // 3))
         if size < max(shape) and 2 * overlap > size:
             raise InputError(
                 f"Tiles of {size} pixels cannot overlap by {overlap}. "
                 f"Set overlap_px to {size // 2} or less, or raise tile_px."
             )
-        axis = Axis.fitted if settings.tile_px is None else Axis
-        return cls(axis(shape[0], size, overlap), axis(shape[1], size, overlap))
+        if settings.tile_px:
+            return cls(*(Axis(side, size, overlap) for side in shape))
+        return cls(*(Axis.fitted(side, size, overlap, fast * TILE_GUARD_PX) for side in shape))
 
     @property
     def places(self) -> list[Place]:

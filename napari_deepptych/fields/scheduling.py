@@ -1,9 +1,13 @@
-"""Where tiles and stacks are solved: a step at a time in this process, or on a dask cluster."""
+"""Tiles and stacks as dask tasks, solved in this process or on a cluster."""
 
-from collections.abc import Callable, Generator, Hashable, Iterator
+import math
+import time
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
+
+from dask.delayed import delayed
 
 from ..errors import InputError
 from ..progress import Progress
@@ -11,23 +15,25 @@ from ..result import Reconstruction
 
 Answer = TypeVar("Answer")
 Key = TypeVar("Key", bound=Hashable)
-Task = Callable[[], Generator[Progress, None, Reconstruction]]
+Outcome = Reconstruction | Exception
+Solving = Generator[Progress, None, list[Outcome]]  # one outcome for each tile or stack
+Task = Callable[[], Solving]
 # A `distributed.Client`, a cluster, a scheduler's address, or None for this process.
 Cluster = Any
 
-# Seconds between two looks at the cluster, and so the longest that Stop waits.
-POLL_SECONDS = 0.2
+# Seconds between two looks at a task, and so about the longest that Stop waits.
+POLL_SECONDS = 0.1
 
 
-def finish(task: Task) -> Reconstruction:
+def finish(task: Task) -> list[Outcome]:
     """Run a task to its end."""
     steps = task()
     try:
         while True:
             next(steps)
     except StopIteration as end:
-        result: Reconstruction = end.value
-        return result
+        outcomes: list[Outcome] = end.value
+        return outcomes
 
 
 def relayed(
@@ -42,51 +48,88 @@ def relayed(
         return answer
 
 
-def _on_worker(task: Task) -> Reconstruction:
-    return _light(finish(task))
+class _Work:
+    """A task in the form that dask runs: each call takes it further."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._stage = task, ""
+        self._steps: Solving | None = None  # made where it runs, since generators cannot travel
+
+    def __call__(self, seconds: float | None) -> Progress | list[Outcome]:
+        """Go on to the end or, if `seconds` are given, for that long or to the next stage."""
+        steps = self._steps = self._steps or self._task()
+        until = time.monotonic() + (seconds or math.inf)
+        try:
+            while True:
+                progress = next(steps)
+                if seconds and (progress.stage != self._stage or time.monotonic() > until):
+                    self._stage = progress.stage
+                    return progress
+        except StopIteration as end:
+            return [_light(outcome) for outcome in end.value]
 
 
-def _light(result: Reconstruction) -> Reconstruction:
+def _light(outcome: Outcome) -> Outcome:
     """Let go of the frames and the model."""
-    return replace(result, render=None, source=None)
+    return outcome if isinstance(outcome, Exception) else replace(outcome, render=None, source=None)
 
 
 class Pool(Generic[Key]):
-    """Tasks under way. Each carries its own frames, so workers need no shared files."""
+    """Tasks under way. Each carries its own frames, so workers need no shared files.
+
+    A worker computes a task once, to its end. This process computes it again and again, a moment
+    at a time, so that progress shows and Stop works.
+    """
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._running: dict[Key, Any] = {}
+        self._running: dict[tuple[Key, ...], Any] = {}
 
     def __len__(self) -> int:
         return len(self._running)
 
     @property
+    def workers(self) -> int:
+        """How many tasks can run at once."""
+        return 1 if self._client is None else max(1, sum(self._client.nthreads().values()))
+
+    @property
     def full(self) -> bool:
         """Whether more tasks would only hold frames in memory."""
-        room = 1 if self._client is None else sum(self._client.nthreads().values()) + 1
-        return len(self) >= room
+        return len(self) >= self.workers + (self._client is not None)
 
-    def submit(self, key: Key, task: Task) -> None:
-        """Start a task."""
+    def submit(self, keys: Sequence[Key], task: Task) -> None:
+        """Start a task, which has an outcome for each key."""
         client = self._client
-        self._running[key] = task if client is None else client.submit(_on_worker, task, pure=False)
+        job = delayed(_Work(task), pure=False)(POLL_SECONDS if client is None else None)
+        self._running[tuple(keys)] = job if client is None else client.compute(job)
 
-    def collect(self) -> Generator[Progress, None, tuple[Key, Reconstruction | Exception]]:
-        """Wait for one task, and return its key with its result or its error."""
-        if self._client is not None:
-            from distributed import wait
-
-            while not any(future.done() for future in self._running.values()):
-                yield Progress("On the cluster", 0.0, 1.0)
-                with suppress(TimeoutError), self._client.as_current():
-                    wait(list(self._running.values()), POLL_SECONDS, "FIRST_COMPLETED")
-        key = next(k for k, task in self._running.items() if self._client is None or task.done())
-        task = self._running.pop(key)
+    def collect(self) -> Generator[Progress, None, list[tuple[Key, Outcome]]]:
+        """Wait for one task, and return each of its keys with a result or an error."""
+        keys = (
+            next(iter(self._running)) if self._client is None else (yield from self._first_done())
+        )
+        job = self._running.pop(keys)
         try:
-            return key, _light((yield from task())) if self._client is None else task.result()
+            while isinstance(answer := self._answer(job), Progress):
+                yield answer
         except Exception as error:  # noqa: BLE001 - the caller knows which errors end the run
-            return key, error
+            answer = len(keys) * [error]
+        return list(zip(keys, answer, strict=True))
+
+    def _first_done(self) -> Generator[Progress, None, tuple[Key, ...]]:
+        from distributed import wait
+
+        while True:
+            yield Progress("On the cluster", 0.0, 1.0)
+            with suppress(TimeoutError), self._client.as_current():
+                wait(list(self._running.values()), POLL_SECONDS, "FIRST_COMPLETED")
+            for keys, job in self._running.items():
+                if job.done():
+                    return keys
+
+    def _answer(self, job: Any) -> Any:
+        return job.compute(scheduler="synchronous") if self._client is None else job.result()
 
 
 @contextmanager

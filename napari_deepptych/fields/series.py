@@ -167,7 +167,7 @@ class SeriesRun:
         settings, prior, inherited = self.settings, self._prior, bool(known)
         if not needs_tiles(acquisition, settings, prior):
             require_writable(self._tiff(name), overwrite=self._overwrite)
-            pool.submit(name, partial(solving, acquisition, settings, prior, inherited))
+            pool.submit([name], partial(solving, acquisition, settings, prior, inherited))
             return inherited
         path = self.folder / f"{name}{SUFFIX}"
         run = FieldRun(
@@ -184,7 +184,7 @@ class SeriesRun:
         return inherited
 
     def _collect(self, latest: str, pool: Pool[str]) -> Iterator[Progress]:
-        name, outcome = yield from relayed(pool.collect(), partial(self._overall, latest))
+        ((name, outcome),) = yield from relayed(pool.collect(), partial(self._overall, latest))
         if isinstance(outcome, Exception):
             self._fail(name, outcome)
             return

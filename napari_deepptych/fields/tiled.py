@@ -8,11 +8,14 @@ from functools import partial
 import numpy as np
 
 from ..acquisition import Acquisition
+from ..devices import choose_device
 from ..errors import InputError
 from ..io.guards import require_room
 from ..optics.aberrations import centred_pupils
 from ..optics.instruments import Instrument, LedArray
 from ..pipeline.run import Run, prior_in_use
+from ..pipeline.sizing import batch_size
+from ..pipeline.swept import sweeps_suffice
 from ..priors.prior import Prior
 from ..progress import Progress
 from ..result import Reconstruction, Report
@@ -20,8 +23,8 @@ from ..settings import Settings
 from .blending import blended
 from .plan import Place, Plan, Window, middle, scaled, toward
 from .regions import carried, central_frame, crop, flat_level, is_periodic, whole
-from .scheduling import Cluster, Pool, Task, connected, finish, relayed
-from .tiles import Tile, solving
+from .scheduling import Cluster, Outcome, Pool, Task, connected, finish, relayed
+from .tiles import Tile, solving, sweeping
 
 # The first tile is the most central one with this share of the best contrast.
 ENOUGH_CONTRAST = 0.5
@@ -64,8 +67,11 @@ class Tiling:
         self._curved = placed and not is_periodic(frame)
         self._notes = [PLANE_WAVES] * (placed and not self._curved)
         self._first = self._choose_first(frame)
-        self.settings = Run(self._crop(self._first), settings, prior).settings
+        part = self._crop(self._first)
+        self.settings = Run(part, settings, prior).settings
         self.upsample = self.settings.upsample or 1
+        self._batched = sweeps_suffice(part, self.settings)
+        self._tile_frames = part.frames.shape
         self.shape = (acquisition.channels, *(n * self.upsample for n in acquisition.frame_shape))
         self.finished = False
         self._steps = self._advance()
@@ -104,9 +110,15 @@ class Tiling:
         part = crop(self.acquisition, *self.plan.window(place))
         return part.replace(optics=self._start_of(place))
 
-    def _solving(self, place: Place, part: Acquisition) -> Task:
-        inherited = self._inherited or place != self._first
-        return partial(solving, part, self.settings, self._prior, inherited)
+    def _tasks(self, parts: dict[Place, Acquisition]) -> Iterator[tuple[list[Place], Task]]:
+        """One batch of the tiles for which sweeps suffice, and a task for each of the others."""
+        swept = [place for place, part in parts.items() if sweeps_suffice(part, self.settings)]
+        if swept:
+            yield swept, partial(sweeping, [parts[place] for place in swept], self.settings)
+        for place, part in parts.items():
+            if place not in swept:
+                inherited = self._inherited or place != self._first
+                yield [place], partial(solving, part, self.settings, self._prior, inherited)
 
     def _advance(self) -> Generator[Progress, None, None]:
         yield from self._solve_tiles()
@@ -120,33 +132,43 @@ class Tiling:
         return blended(self.plan, self.tiles, self.upsample, curved=self._curved)
 
     def _solve_tiles(self) -> Iterator[Progress]:
-        first, places, level = self._first, self.plan.places, flat_level(self.acquisition)
-        waiting = sorted(set(places) - set(self.tiles), key=lambda p: (math.dist(p, first), p))
+        first, level = self._first, flat_level(self.acquisition)
+        waiting = [place for place in self.plan.places if place not in self.tiles]
+        waiting.sort(key=lambda place: math.dist(place, first))
         gains: dict[Place, float] = {}
         with connected(self._cluster) as client:
             pool = Pool[Place](client)
             while waiting or len(pool):
-                ready = (p for p in waiting if p == first or toward(p, first) in self.tiles)
-                place = None if pool.full else next(ready, None)
-                if place is None:
-                    place, outcome = yield from relayed(pool.collect(), self._overall)
-                    self._keep(place, outcome, gains[place])
+                ready = [p for p in waiting if p == first or toward(p, first) in self.tiles]
+                if pool.full or not ready:
+                    for place, outcome in (yield from relayed(pool.collect(), self._overall)):
+                        self._keep(place, outcome, gains.pop(place))
                     continue
-                waiting.remove(place)
-                try:
-                    part = self._crop(place)
-                except InputError as error:
-                    self._keep(place, error, 1.0)
-                else:
-                    gains[place] = level / flat_level(part)
-                    pool.submit(place, self._solving(place, part))
+                parts = {}
+                for place in ready[: min(self._room(), math.ceil(len(ready) / pool.workers))]:
+                    waiting.remove(place)
+                    try:
+                        parts[place] = self._crop(place)
+                    except InputError as error:
+                        self._keep(place, error, 1.0)
+                    else:
+                        gains[place] = level / flat_level(parts[place])
+                for places, task in self._tasks(parts):
+                    pool.submit(places, task)
+
+    def _room(self) -> int:
+        """How many tiles to take at once, in the memory that is free now."""
+        if not self._batched:
+            return 1
+        device, size = choose_device(self.settings.device), self.acquisition.frames.itemsize
+        return batch_size(self._tile_frames, size, self.upsample, device)
 
     def _overall(self, step: Progress) -> Progress:
         done, count = len(self.tiles), len(self.plan.places)
         fraction = (1 - BLENDING_SHARE) * (done + step.fraction) / count
         return Progress(f"Tile {done + 1} of {count}: {step.stage}", fraction, step.misfit)
 
-    def _keep(self, place: Place, outcome: Reconstruction | Exception, gain: float) -> None:
+    def _keep(self, place: Place, outcome: Outcome, gain: float) -> None:
         """Keep a tile. One without usable frames stays black, and the report says so."""
         window = self.plan.window(place)
         if isinstance(outcome, Reconstruction):
@@ -225,13 +247,10 @@ class TiledRun(Tiling):
     def _write(self, window: Window, field: np.ndarray) -> None:
         self._field[:, *window] = field
 
-    def _as_stacked(self, channels: np.ndarray) -> np.ndarray:
-        return channels if self.acquisition.frames.ndim == 4 else np.asarray(channels[0])
-
     def preview(self) -> np.ndarray:
         """The tiles so far, thinned out to a size that is quick to show."""
         step = math.ceil(max(self.shape) / PREVIEW_SIDE)
-        return self._as_stacked(self._field[:, ::step, ::step].copy())
+        return self.acquisition.like_frames(self._field[:, ::step, ::step].copy())
 
     def result(self) -> Reconstruction:
         """The reconstruction so far. Tiles that were not reached are black."""
@@ -245,9 +264,11 @@ class TiledRun(Tiling):
             pupil = self.tiles[self._first].pupil
         else:
             stated = [self.optics.channel(index) for index in range(self.shape[0])]
-            pupil = self._as_stacked(centred_pupils(stated, self.acquisition.frame_shape))
+            pupil = self.acquisition.like_frames(
+                centred_pupils(stated, self.acquisition.frame_shape)
+            )
         return Reconstruction(
-            self._as_stacked(field),
+            self.acquisition.like_frames(field),
             self.optics,
             pupil,
             self.settings,
@@ -260,7 +281,10 @@ class TiledRun(Tiling):
         """Solve each tile again, since keeping every tile's model would outgrow the stack."""
         frames = np.zeros(self.acquisition.frames.shape, np.float32)
         for place in (place for place, tile in self.tiles.items() if tile.field.any()):
-            core, result = self.plan.core(place), finish(self._solving(place, self._crop(place)))
+            ((_, task),) = self._tasks({place: self._crop(place)})
+            core, (result,) = self.plan.core(place), finish(task)
+            if isinstance(result, Exception):
+                raise result
             frames[..., *core] = result.predicted[..., *scaled(core, 1, self.plan.window(place))]
         return frames
 

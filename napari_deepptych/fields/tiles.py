@@ -1,17 +1,24 @@
-"""One tile: solving it, and what is kept of it."""
+"""Solving tiles, alone or in a batch, and what is kept of each."""
 
-from collections.abc import Generator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
 
 from ..acquisition import Acquisition
+from ..devices import choose_device
+from ..errors import InputError
 from ..optics.instruments import Instrument
 from ..pipeline.run import Run
+from ..pipeline.swept import SweptRuns
 from ..priors.prior import Prior
 from ..progress import Progress
-from ..result import Reconstruction, Report
+from ..result import Report
 from ..settings import Settings
+from .plan import TILE_GUARD_PX, quick_side
+from .scheduling import Solving, relayed
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +33,35 @@ class Tile:
 
 def solving(
     acquisition: Acquisition, settings: Settings, prior: Prior | None, inherited: bool
-) -> Generator[Progress, None, Reconstruction]:
+) -> Solving:
     """Reconstruct a tile or a small stack. An `inherited` instrument is only refined."""
     run = Run(acquisition, settings.replace(search=False) if inherited else settings, prior)
     yield from run
-    return run.result()
+    return [run.result()]
+
+
+def sweeping(parts: Sequence[Acquisition], settings: Settings) -> Solving:
+    """Reconstruct tiles for which sweeps suffice, as one batch.
+
+    A batch is halved if it runs out of memory, or if one of its tiles cannot be used.
+    """
+    try:
+        return (yield from _together(parts, settings))
+    except (torch.cuda.OutOfMemoryError, InputError) as error:
+        if not parts[1:]:
+            return [error.with_traceback(None)]
+    # Only now that the error is gone are the batch's tensors free.
+    half = len(parts) // 2
+    first = yield from relayed(sweeping(parts[:half], settings), partial(_of_half, 0))
+    return first + (yield from relayed(sweeping(parts[half:], settings), partial(_of_half, 1)))
+
+
+def _together(parts: Sequence[Acquisition], settings: Settings) -> Solving:
+    rows, columns = (quick_side(side + TILE_GUARD_PX) for side in parts[0].frame_shape)
+    runs = SweptRuns(parts, settings, choose_device(settings.device), (rows, columns))
+    yield from runs
+    return [*runs.results()]
+
+
+def _of_half(half: int, progress: Progress) -> Progress:
+    return progress._replace(fraction=(half + progress.fraction) / 2)

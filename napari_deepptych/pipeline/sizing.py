@@ -1,15 +1,23 @@
-"""How large the recovered field is, and whether it can be had."""
+"""How large the recovered field is, whether it can be had, and how many at once."""
 
 import math
 
+import torch
+
 from ..acquisition import Acquisition
+from ..devices import free_cuda_bytes
 from ..errors import InputError
+from ..forward.detectors import BLOCK_PIXELS
 from ..io.guards import free_bytes
 from ..priors.prior import ClassPrior, Prior
 
 MAX_FIELD_SIDE = 16_384
 # Working memory per field pixel (the optimiser's history) and per frame pixel.
 FIELD_BYTES, FRAME_BYTES = 240, 24
+# The same for sweeps, which keep no history, with room to spare.
+SWEPT_FIELD_BYTES, SWEPT_FRAME_BYTES = 96, 16
+# The most that a batch's frames may take as they are read, however much memory is free.
+BATCH_BYTES = 1 << 29
 
 
 def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior | None) -> int:
@@ -33,6 +41,15 @@ def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior |
             f"Crop the frames to {side} × {side}, or check the instrument's units."
         )
     return upsample
+
+
+def batch_size(frames: tuple[int, ...], itemsize: int, upsample: int, device: torch.device) -> int:
+    """How many stacks of this shape to sweep at once: what fits, and still gains time."""
+    samples, pixels = math.prod(frames), math.prod(frames) // frames[-3]
+    needed = SWEPT_FRAME_BYTES * samples + SWEPT_FIELD_BYTES * pixels * upsample**2
+    free = free_cuda_bytes(device) if device.type == "cuda" else min(free_bytes(), 2 * BATCH_BYTES)
+    worthwhile = BLOCK_PIXELS["cpu" if device.type == "cpu" else "gpu"] // pixels // 2
+    return max(1, min(free // needed, BATCH_BYTES // (samples * itemsize), worthwhile))
 
 
 def _check_prior(acquisition: Acquisition, prior: ClassPrior, shape: tuple[int, int]) -> None:

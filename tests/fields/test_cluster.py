@@ -30,7 +30,7 @@ def test_a_series_runs_at_an_address_and_skips_a_bad_stack(client, stack, tmp_pa
     assert len(stream.data) == 4
     assert [entry.error is None for entry in entries] == [True, False, True, True]
     assert entries[1].error.startswith("Every measured pixel is black")
-    here = dp.reconstruct(stack, **settings)
+    here = dp.reconstruct(stack.replace(optics=entries[0].load().optics), **settings)
     np.testing.assert_allclose(entries[3].load().field, here.field, atol=0.1)
 
 

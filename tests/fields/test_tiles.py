@@ -109,7 +109,8 @@ def test_a_periodic_simulation_keeps_one_set_of_angles(microscope, stack, quick)
     simulated = dp.simulate(microscope.specimen(0, 0)[:128, :128], stack.optics, upsample=2)
     run = dp.start_run(simulated, dp.Settings(**quick))
     list(run)
-    assert all(tile.optics == stack.optics for tile in run.tiles.values())
+    for tile in run.tiles.values():
+        np.testing.assert_array_equal(tile.optics.illumination_na, stack.optics.illumination_na)
 
 
 def test_a_flat_field_leaves_all_tiles_on_one_scale(stack, quick, in_memory):
