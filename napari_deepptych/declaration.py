@@ -24,7 +24,10 @@ class Declaration(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError(" ".join(map(self._explain, error.errors()))) from None
+            # A field that takes one number or several fails twice. Its shape is the lesser fault.
+            problems = sorted(error.errors(), key=lambda one: not one["type"].endswith("_type"))
+            by_field = {problem["loc"][:1]: problem for problem in problems}
+            raise InputError(" ".join(map(self._explain, by_field.values()))) from None
 
     def replace(self, **changes: Any) -> Self:
         """Return a validated copy with some values changed."""
@@ -45,7 +48,8 @@ class Declaration(BaseModel):
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"Use {', '.join(cls.model_fields)}."
             return f"{name} is not known. {hint}"
-        return f"{name} is {problem['input']!r:.60}. {problem['msg']}."
+        meaning = cls.model_fields[name].description or ""
+        return f"{name} is {problem['input']!r:.60}. {problem['msg']}. {meaning}".strip()
 
 
 def leaves(annotation: Any) -> Iterator[Any]:

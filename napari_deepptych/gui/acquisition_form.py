@@ -91,8 +91,10 @@ class AcquisitionForm:
         )
         self.caption, self.proposal = Text(), Text()
         files = row(
-            dock.action("Load", "Open an instrument file, or a table of positions.", self._load),
-            dock.action("Save", "Write the instrument to a file for the next stack.", self._save),
+            dock.action(
+                "Load optics", "Open an instrument file, or a table of positions.", self._load
+            ),
+            dock.action("Save optics", "Write the instrument, as typed, to a file.", self._save),
         )
         self.native = column(
             self.instrument,
@@ -247,7 +249,7 @@ class AcquisitionForm:
 
 def save_instrument(dock: Dock, optics: Instrument) -> None:
     """Ask for a file, and write the instrument to it."""
-    if path := ask_to_save(dock, f"instrument{SUFFIX}", f"Instruments (*{SUFFIX})"):
+    if path := ask_to_save(dock, f"instrument{SUFFIX}", "Instruments", SUFFIX):
         save_optics(optics, path, overwrite=True)
         dock.say(f"Saved {path}.")
 

@@ -17,6 +17,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from ..errors import InputError
+
 LABEL_WIDTH = 124
 SPACING = 3
 
@@ -135,7 +137,14 @@ def ask_to_open(parent: QWidget, pattern: str) -> Path | None:
     return Path(name) if name else None
 
 
-def ask_to_save(parent: QWidget, suggestion: str, pattern: str) -> Path | None:
+def ask_to_save(parent: QWidget, suggestion: str, kind: str, suffix: str) -> Path | None:
     """Ask where to write. The dialog itself asks before an existing file is chosen."""
-    name, _ = QFileDialog.getSaveFileName(parent, "Save", suggestion, pattern)
-    return Path(name) if name else None
+    name, _ = QFileDialog.getSaveFileName(parent, "Save", suggestion, f"{kind} (*{suffix})")
+    if not name:
+        return None
+    if Path(name).suffix.lower().startswith(Path(f"file{suffix}").suffix):
+        return Path(name)
+    # Not every dialog adds the suffix, without which the file would not open again.
+    if (path := Path(name + suffix)).exists():
+        raise InputError(f"{path} already exists. To replace it, choose it by its full name.")
+    return path

@@ -108,7 +108,7 @@ class Dock(QWidget):
 
     def save(self, outcome: Callable[[], Any], suggestion: str) -> None:
         """Ask for a file, and write a result or a field to it."""
-        if path := ask_to_save(self, suggestion, "OME-TIFF (*.ome.tif)"):
+        if path := ask_to_save(self, suggestion, "OME-TIFF", ".ome.tif"):
             self.worker.start(partial(saving, outcome, path), self.say, outlasts=True)
 
     def stop(self) -> None:

@@ -14,6 +14,7 @@ from .controls import Fold, Rows, ask_to_open, column
 AUTO, BROWSE = "auto", "from a file…"
 UNITS = {"um": "µm", "deg": "°", "px": "px", "nm": "nm", "mm": "mm", "m": "m", "rad": "rad"}
 LABELS = {"na": "NA", "tv_weight": "TV weight", "camera_pixel_um": "sensor pixel (µm)"}
+LABELS |= {"counts": "LEDs per ring"}
 # Text fields with well-known values. Any other text is kept as a further choice.
 OFFERS: dict[str, tuple[str, ...]] = {
     "prior": (*SHIPPED_PRIORS, BROWSE),

@@ -10,7 +10,7 @@ from ..declaration import Declaration, can_be_typed
 from ..errors import InputError
 from ..io.instruments import SUFFIX, read_optics
 from ..io.tables import read_table
-from ..optics.boards import GridBoard, RingBoard, TableBoard
+from ..optics.boards import Board, GridBoard, RingBoard, TableBoard
 from ..optics.instruments import CameraArray, Instrument, LedArray, Shape
 from ..optics.lenses import Lenses
 from .controls import Rows, Text, column
@@ -41,6 +41,8 @@ BASIC = (
     *("radii_mm", "pitch_mm", "order", "distance_mm", "wavelength_nm", "na", "pixel_um"),
     *("camera_pixel_um", "magnification", "frame_shape"),
 )
+EXAMPLES = {"grid": "like 15 15", "counts": "like 1 8 12", "radii_mm": "like 0 9 18"}
+TABLES = {"illumination_na": "angles", "positions_mm": "positions", "centres_px": "centres"}
 FILES = f"Instruments and tables (*{SUFFIX} *.csv *.tsv *.txt)"
 
 
@@ -73,7 +75,7 @@ class InstrumentForm:
         self._tables = {
             n: v for n, v in values.items() if n in fields and not can_be_typed(fields[n])
         }
-        self._carried.setText(f"As loaded: {', '.join(self._tables)}")
+        self._carried.setText(f"From a file: {', '.join(TABLES.get(n, n) for n in self._tables)}")
         self._carried.setVisible(bool(self._tables))
         self.changed.emit()
 
@@ -96,18 +98,17 @@ class InstrumentForm:
         """Return the checked values that differ from their defaults, as plain data."""
         way, values = WAYS[self.way.value], self.page.read() | self._tables
         if way.table and way.table not in values:
-            raise InputError("Press Load and choose a table with one row for each frame.")
+            raise InputError("Press Load optics and choose a table with one row for each frame.")
         if way.declaration is Lenses:
             values["frame_shape"] = frame_shape
         if way.table == "centres_px":
             values.pop("grid", None)
-        missing = [
-            self.page[name].label
-            for name, field in way.declaration.model_fields.items()
-            if name not in values and (field.is_required() or (name == "grid" and not way.table))
-        ]
+        missing = [self.page[name].label for name in _needed(way) if name not in values]
+        if issubclass(way.declaration, Board) and not values.keys() & {"pixel_um", "magnification"}:
+            missing.append("and either pixel (µm) or sensor pixel (µm) and magnification")
         if missing:
-            raise InputError(f"Describe the instrument: fill in {', '.join(missing)}.")
+            wanted = ", ".join(missing).removeprefix("and ")
+            raise InputError(f"Describe the instrument: fill in {wanted}.")
         return way.declaration(**values).changed()
 
     def is_complete(self) -> bool:
@@ -135,6 +136,17 @@ class InstrumentForm:
                 page["overlap"].hide()
             if WAYS[title].declaration is Lenses:
                 page["frame_shape"].hide()
+            for name in set(_needed(WAYS[title])) & set(page.basic.fields):
+                page[name].native.setPlaceholderText(EXAMPLES.get(name, ""))
             page.changed.connect(self.changed.emit)
             self.native.layout().insertWidget(1, page.native)  # type: ignore[union-attr]
         return self._pages[title]
+
+
+def _needed(way: Way) -> list[str]:
+    """The fields without which a page describes nothing, in the order in which it shows them."""
+    fields = way.declaration.model_fields
+    also = () if way.table else ("grid", "distance_mm")  # a table may stand in for these
+    return [
+        name for name in BASIC if name in fields and (fields[name].is_required() or name in also)
+    ]

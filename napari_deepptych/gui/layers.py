@@ -11,6 +11,11 @@ LayerData = tuple[np.ndarray, dict[str, Any], str]
 CLIPPED_PERCENT = 0.1
 
 
+def is_layer(value: Any) -> bool:
+    """Whether this is a layer, also behind the proxy that napari hands to plugins."""
+    return hasattr(value, "as_layer_data_tuple")
+
+
 def pixels_of(layer: Any) -> Any:
     """A layer's finest data, not yet loaded if it is lazy."""
     return layer.data[0] if layer.multiscale else layer.data

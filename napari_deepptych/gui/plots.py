@@ -74,13 +74,14 @@ class PupilPlot(Plot):
         else:
             rgba = ensure_colormap("viridis").map(self.shades)
             colours = [QColor.fromRgbF(*colour) for colour in rgba.tolist()]
+        cross = min(2.5, dot)
         for point, colour, is_kept in zip(points, colours, kept, strict=True):
             painter.setPen(Qt.PenStyle.NoPen if is_kept else QPen(DROPPED, 1.2))
             painter.setBrush(colour)
             if is_kept:
                 painter.drawEllipse(point, dot, dot)
             else:
-                for arm in (QPointF(2.5, 2.5), QPointF(2.5, -2.5)):
+                for arm in (QPointF(cross, cross), QPointF(cross, -cross)):
                     painter.drawLine(point - arm, point + arm)
         if self.before is not None:
             painter.setPen(QPen(DROPPED, 1.2))

@@ -12,14 +12,14 @@ from .check_panel import CheckPanel
 from .controls import Rows, button, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm
-from .jobs import Update, reconstructing
+from .jobs import Update, reconstructing, single_step
 from .layers import LayerData, adding, refill
 from .memory import recall, remember
 from .plots import Curve
 from .result_layers import RESULT
 from .result_panel import ResultPanel
 from .script import Call, script
-from .stack_layers import STACK, description_of
+from .stack_layers import STACK, bright_frame, description_of, is_slow_to_describe
 from .worker import Turns
 
 # These suit any stack, so they outlast a change of layer.
@@ -125,6 +125,8 @@ class ReconstructWidget(Dock):
         if (active := layers[-1 if layers[-1].visible else 0]) in self.viewer.layers:
             self.viewer.layers.selection.active = active
         self.result.choose(layers[0])
+        if self.tabs.currentWidget() is self.check.native:
+            self.tabs.setCurrentWidget(self.result.native)
         report = layers[0].metadata[RESULT].report
         self.say(str(report), alarm=not report.trusted)
 
@@ -133,24 +135,30 @@ class ReconstructWidget(Dock):
         if self.acquisition.layer is not None:  # one stack's settings may not suit the next
             self.settings.fill(self._lasting())
         self.acquisition.clear()
-        if layer is None:
+        if not self.worker.busy:
+            self.curve.clear()
+            self.curve.hide()
+        if layer is not None and is_slow_to_describe(layer) and not self.worker.busy:
+            job = single_step("Reading", partial(description_of, layer))
+            self.worker.start(job, lambda _: self._describe(layer))
+        elif layer is not None:
+            self._describe(layer)
+
+    def _describe(self, layer: Any) -> None:
+        if layer is not self.stack.value:
             return
         with self.explaining():
             remembered = {} if self._is_sample() else recall(self._key())
             self.acquisition.show_layer(layer, remembered)
             stack = description_of(layer)
-            if stack and stack.optics is not None and layer.ndim == 3:
-                # napari starts on the middle frame, which in a spiral of LEDs is black.
-                central = stack.optics.pupils((1, 1)).distances.argmin()
-                self.viewer.dims.set_point(-3, layer.data_to_world((central, 0, 0))[0])
+            if (bright := bright_frame(layer)) is not None:  # napari starts on the middle frame
+                self.viewer.dims.set_point(-3, layer.data_to_world((bright, 0, 0))[0])
             suggested = stack.settings if stack else {}
             settings = suggested or remembered.get("settings", self.settings.read())
             self.settings.fill(settings | self._lasting() | suggested)
             notes = list(stack.notes) if stack else []
             if remembered:
-                notes.append(
-                    "What the file does not state is as you last ran a stack of this shape."
-                )
+                notes.append("The form is filled in as you last ran a stack of this shape.")
             self.say(" ".join(notes))
 
     def _lasting(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import napari_deepptych as dp
 
 from ..settings import Settings
+from .layers import is_layer
 
 LINE_LENGTH = 88
 
@@ -39,10 +40,20 @@ def script(acquire: Call, settings: Settings) -> str:
         "import napari_deepptych as dp\n",
         f"optics = {optics.source(names)}",
         f"acq = {acquire.source(names)}",
+        *_without_napari(acquire, names),
         f"result = {Call('reconstruct', acquire, **settings.changed()).source(names)}",
         "result.add_to(viewer)\n",
     ]
     return "\n".join(lines)
+
+
+def _without_napari(acquire: Call, names: dict[int, str]) -> list[str]:
+    """A comment with the call that reads the same stack from its file, if one does."""
+    path = acquire.args[0].source.path
+    if not path or "mask" in acquire.kwargs or any(map(is_layer, acquire.kwargs.values())):
+        return []
+    lines = f"acq = {Call('read', path, **acquire.kwargs).source(names)}".splitlines()
+    return [f"# {line}" for line in ("In a script, without napari:", *lines)]
 
 
 def _evaluated(value: Any) -> Any:
@@ -52,6 +63,6 @@ def _evaluated(value: Any) -> Any:
 def _written(value: Any, names: dict[int, str]) -> str:
     if isinstance(value, Call):
         return names.get(id(value)) or value.source(names)
-    if hasattr(value, "as_layer_data_tuple"):
+    if is_layer(value):
         return f"viewer.layers[{value.name!r}]"
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)

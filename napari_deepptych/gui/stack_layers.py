@@ -14,10 +14,12 @@ from ..io.spooling import loaded
 from ..io.stacks import is_stack, read_stack
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.masks import broadcastable
-from .layers import LayerData, pixels_of
+from .layers import LayerData, is_layer, pixels_of
 from .placement import LayerAcquisition, Placement
 
 STACK = "deepptych-stack"  # the key of `layer.metadata`
+# A file of more samples than this takes long enough to read that the window should not wait.
+MANY_SAMPLES = 2**26
 
 
 def stack_layer(stack: Stack) -> LayerData:
@@ -39,6 +41,24 @@ def description_of(layer: Any) -> Stack | None:
         layer.metadata[STACK] = read_stack(layer.source.path)
     stack: Stack | None = layer.metadata.get(STACK)
     return stack
+
+
+def is_slow_to_describe(layer: Any) -> bool:
+    """Whether `description_of` has yet to read a large file."""
+    unread = STACK not in layer.metadata and layer.source.path
+    return bool(unread and pixels_of(layer).size > MANY_SAMPLES and is_stack(layer.source.path))
+
+
+def bright_frame(layer: Any) -> int | None:
+    """A frame that shows the specimen, if one is quickly found. Most frames are nearly black."""
+    stack = description_of(layer) or Stack(pixels_of(layer))
+    frames = stack.frames
+    if layer.ndim != 3 or frames.ndim != 3 or not isinstance(frames, np.ndarray):
+        return None
+    if stack.optics is not None:
+        return int(stack.optics.pupils((1, 1)).distances.argmin())
+    step = 1 + max(frames.shape[1:]) // 16
+    return int(np.nan_to_num(frames[:, ::step, ::step]).mean((1, 2)).argmax())
 
 
 def stack_shape(layer: Any, optics: Instrument) -> tuple[int, ...]:
@@ -68,8 +88,10 @@ def from_layer(
     **corrections
         Further fields of `Acquisition`, such as `kind` or `dark`. An image may be a layer.
     """
-    data = loaded(pixels_of(layer))
-    stack = _with_frames(layer, split_colours(data) if _has_samples(layer, optics) else data)
+    data, stack = pixels_of(layer), description_of(layer)
+    if stack is None or not _is_misread(layer, stack):
+        data = loaded(data)
+        stack = _with_frames(layer, split_colours(data) if _has_samples(layer, optics) else data)
     optics = stack.optics if optics is None else optics
     if optics is None:
         raise InputError(f"{layer.name} does not say which instrument took it. Give optics.")
@@ -78,12 +100,12 @@ def from_layer(
     kept = None
     for given, keeps in ((stack.mask, True), (mask, True), (exclude, False)):
         if given is not None:
-            marks = _array(given) != 0 if _is_layer(given) else np.asarray(given)
+            marks = _array(given) != 0 if is_layer(given) else np.asarray(given)
             marks = arrange(marks, optics, rgb=False) if marks.shape == data.shape else marks
             marks = broadcastable(marks if keeps else marks == 0, frames.shape)
             kept = marks if kept is None else kept & marks
 
-    corrections = {name: _array(v) if _is_layer(v) else v for name, v in corrections.items()}
+    corrections = {name: _array(v) if is_layer(v) else v for name, v in corrections.items()}
     if STACK not in layer.metadata and layer.source.path:
         with suppress(InputError):  # napari's reader, which ignores exposures, opens more formats
             stack = replace(stack, fields=read_stack(layer.source.path).fields)
@@ -106,7 +128,7 @@ def _with_frames(layer: Any, frames: np.ndarray) -> Stack:
     stack = description_of(layer)
     if stack is None:
         return Stack(frames, name=layer.name)
-    if layer.ndim == 2 and stack.frames.ndim > 2:  # napari reads one page of an appended TIFF
+    if _is_misread(layer, stack):
         return stack
     if isinstance(stack.optics, CameraArray) and stack.frames.shape[-2:] != frames.shape[-2:]:
         raise InputError(
@@ -116,8 +138,10 @@ def _with_frames(layer: Any, frames: np.ndarray) -> Stack:
     return replace(stack, frames=frames)
 
 
-def _is_layer(value: Any) -> bool:
-    return hasattr(value, "multiscale")
+def _is_misread(layer: Any, stack: Stack) -> bool:
+    """napari's reader takes one page of an appended TIFF, and a folder's images as they sort."""
+    is_napari_s = layer.source.reader_plugin == "napari"
+    return (layer.ndim == 2 and stack.frames.ndim > 2) or (is_napari_s and stack.reordered)
 
 
 def _array(layer: Any) -> np.ndarray:

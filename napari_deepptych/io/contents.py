@@ -30,6 +30,8 @@ class Stack:
         The specimen, if the stack is a simulated sample.
     notes : tuple of str
         What the reader left out or assumed.
+    reordered : bool
+        Whether the frames differ from all of their folder's images in natural order.
     """
 
     frames: np.ndarray
@@ -44,6 +46,7 @@ class Stack:
     fields: dict[str, Any] = field(default_factory=dict)
     truth: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    reordered: bool = False
 
     def acquisition(self, optics: Instrument | None = None, **fields: Any) -> Acquisition:
         """Join the frames to an instrument. Arguments take precedence over the file."""

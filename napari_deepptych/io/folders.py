@@ -9,6 +9,7 @@ from pathlib import Path
 import imagecodecs
 import imageio.v3 as iio
 import numpy as np
+from natsort import natsorted
 
 from ..errors import InputError
 from . import tiff
@@ -91,6 +92,7 @@ def read_files(paths: Sequence[Path]) -> Stack:
         grid=(shape[0], shape[1]) if len(shape) == 2 else None,
         fields={"exposure": exposures},
         notes=notes,
+        reordered=files != natsorted(paths, key=lambda path: path.name),
     )
 
 

@@ -66,7 +66,9 @@ class Board(Declaration):
     def _one_pixel_size(self) -> Self:
         camera = [value is not None for value in (self.camera_pixel_um, self.magnification)]
         if any(camera) if self.pixel_um else not all(camera):
-            raise ValueError("Give either pixel_um, or camera_pixel_um and magnification.")
+            raise ValueError(
+                "Give either pixel_um, or camera_pixel_um and magnification, not both."
+            )
         return self
 
     def layout_mm(self) -> np.ndarray:

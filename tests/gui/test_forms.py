@@ -10,6 +10,7 @@ from napari_deepptych.gui.forms import FoldedForm, Form
 from napari_deepptych.gui.instrument_form import WAYS, InstrumentForm
 from napari_deepptych.gui.reconstruct import ReconstructWidget
 from napari_deepptych.gui.train import TrainWidget
+from napari_deepptych.gui.whole_field import WholeFieldWidget
 
 pytestmark = pytest.mark.usefixtures("qapp")
 
@@ -72,6 +73,13 @@ def test_a_grid_can_be_typed_as_people_write_it(grid):
     assert form.call()() == dp.CameraArray(grid=(9, 7), aperture_px=15.5)
 
 
+def test_an_empty_page_names_all_that_it_needs():
+    form = InstrumentForm()
+    form.fill("LED rings", {"na": 0.1})
+    with pytest.raises(dp.InputError, match=r"ring, radii.*distance.*wavelength.*either pixel"):
+        form.call()
+
+
 def test_a_decimal_comma_is_refused_and_not_read_as_two_numbers():
     form = InstrumentForm()
     form.fill("Camera grid", {"grid": "9 9", "aperture_px": "15,5"})
@@ -116,7 +124,9 @@ def test_a_table_of_positions_joins_what_is_already_typed(tmp_path, board):
     assert form.call()() == dp.LedArray.from_positions([[0, 0], [4, -2]], **rest)
 
 
-@pytest.mark.parametrize("widget_class", [ReconstructWidget, TrainWidget, CompareWidget])
+@pytest.mark.parametrize(
+    "widget_class", [ReconstructWidget, WholeFieldWidget, TrainWidget, CompareWidget]
+)
 def test_every_control_has_a_tooltip(dock, widget_class):
     widget = dock(widget_class)
     if widget_class is ReconstructWidget:

@@ -54,6 +54,19 @@ def test_a_gap_in_a_folder_is_not_closed_up_by_napari_s_reader(viewer, tmp_path,
         dp.from_layer(layer, cameras.optics)
 
 
+@pytest.mark.parametrize("name", ["col{1}_row{0}.tif", "row{0}_col{1}.tif"])
+def test_a_folder_from_napari_s_reader_keeps_its_order_and_sheds_strays(
+    viewer, tmp_path, cameras, name
+):
+    (folder := tmp_path / "frames").mkdir()
+    for index, frame in enumerate(cameras.frames):
+        tifffile.imwrite(folder / name.format(*divmod(index, 5)), frame)
+    if name.startswith("row"):
+        tifffile.imwrite(folder / "background.tif", np.ones_like(frame))
+    layer = viewer.open(folder, plugin="napari")[0]
+    np.testing.assert_array_equal(dp.from_layer(layer, cameras.optics).frames, cameras.frames)
+
+
 def test_a_stack_opens_in_micrometres(open_stack, cameras):
     layer = open_stack(cameras)
     assert tuple(layer.scale) == (1, 2.5, 2.5)

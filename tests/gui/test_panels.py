@@ -62,6 +62,17 @@ def test_the_slider_refocuses_what_is_shown_and_saved(
     qtbot.waitUntil(lambda: shows(result))
 
 
+def test_a_name_without_its_suffix_gets_one_and_replaces_nothing(
+    widget, result, press, choose_file, tmp_path
+):
+    choose_file(tmp_path / "slide 1.5")
+    press(widget, "Save result")
+    press(widget, "Save instrument")
+    assert dp.read_result(tmp_path / "slide 1.5.ome.tif").optics == result.optics
+    assert dp.read_optics(tmp_path / "slide 1.5.toml") == result.optics
+    assert "already exists" in press(widget, "Save result")
+
+
 def test_the_optical_path_lies_over_the_result_in_nanometres(viewer, widget, result, press):
     press(widget, "Optical path")
     layer = viewer.layers["stack optical path (nm)"]

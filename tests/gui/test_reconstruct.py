@@ -1,4 +1,5 @@
 import gc
+import re
 import weakref
 
 import napari
@@ -58,6 +59,31 @@ def test_closing_the_viewer_mid_run_ends_the_run(qtbot):
 def test_a_spiral_of_leds_opens_on_its_bright_frame(viewer, widget, open_stack, leds, board):
     open_stack(leds.replace(optics=dp.LedArray.from_grid(**board, order="spiral")))
     assert viewer.dims.current_step[0] == 0
+
+
+def test_a_stack_with_no_instrument_opens_on_a_bright_frame(viewer, widget, leds):
+    viewer.add_image(np.roll(leds.frames, 20, axis=0))
+    assert leds.frames[viewer.dims.current_step[0] - 20].mean() > 0.9 * leds.frames[24].mean()
+
+
+def test_a_large_file_from_napari_s_reader_is_read_in_the_worker(
+    viewer, widget, cameras, tmp_path, qtbot, monkeypatch
+):
+    monkeypatch.setattr("napari_deepptych.gui.stack_layers.MANY_SAMPLES", 100)
+    cameras.save(tmp_path / "stack.tif")
+    viewer.open(tmp_path / "stack.tif", plugin="napari")
+    assert widget.worker.busy
+    qtbot.waitUntil(lambda: not widget.worker.busy)
+    assert widget.acquisition.optics() == cameras.optics
+
+
+def test_the_copied_python_says_how_to_run_without_napari(widget, open_stack, cameras, press):
+    open_stack(cameras)
+    widget.settings.fill(QUICK)
+    press(widget, "Copy Python")
+    code = re.sub(r"(?s)acq = .*?without napari:\n", "", QApplication.clipboard().text())
+    exec(code.replace("# ", "").replace("result.add_to(viewer)", ""), script := {})
+    np.testing.assert_array_equal(script["result"].field, dp.reconstruct(cameras, **QUICK).field)
 
 
 def test_stop_keeps_the_estimate_and_marks_it_untrusted(
