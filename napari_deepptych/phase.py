@@ -16,6 +16,13 @@ _LEVELLING_ROUNDS = 8
 _LEVELLING_SIDE = 128
 
 
+def polar(modulus: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    """modulus·exp(i·angle) in single precision, many times quicker than a complex exponential."""
+    values = np.empty(angle.shape, np.complex64)
+    values.real, values.imag = modulus * np.cos(angle), modulus * np.sin(angle)
+    return values
+
+
 def refocus(result: Reconstruction, distance_um: float) -> Reconstruction:
     """Return the result as it is `distance_um` further along the light's path.
 

@@ -12,6 +12,7 @@ import zarr
 from ..atomic import PathLike
 from ..errors import InputError
 from ..optics.instruments import Instrument
+from ..phase import polar
 from ..result import Report
 from ..settings import Settings
 from .guards import VERSION, reading, require_version
@@ -173,7 +174,7 @@ def _halved(planes: np.ndarray) -> np.ndarray:
     amplitude, phase = np.split(padded, 2)
     modulus, total = (
         a[:, ::2, ::2] + a[:, ::2, 1::2] + a[:, 1::2, ::2] + a[:, 1::2, 1::2]
-        for a in (amplitude, amplitude * np.exp(1j * phase))
+        for a in (amplitude, polar(amplitude, phase))
     )
     return np.concatenate([modulus / 4, np.angle(total)])
 
