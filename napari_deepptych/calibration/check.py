@@ -28,6 +28,8 @@ from .survey import (
 LEAST_OVERLAP = 0.4
 # Differences from the stated instrument that are worth a sentence: in pupil radii, and radians.
 NOTABLE_MOVE, NOTABLE_DEFOCUS_RAD = 0.08, 1.5
+# Of far wider frames this many pixels a side are checked: more only cost time and memory.
+SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Check:
 def check(acquisition: Acquisition) -> Check:
     """Compare a stack with its instrument: order, orientation, focus, sampling and bad pixels.
 
-    Colour stacks are judged by their middle channel.
+    Colour stacks are judged by their middle channel, and an LED microscope's frames of more
+    than 512 pixels a side by their middle 256.
 
     Examples
     --------
@@ -92,6 +95,10 @@ def check(acquisition: Acquisition) -> Check:
 
 def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
     """`check` in steps, between which it can be given up."""
+    cropped = isinstance(acquisition.optics, LedArray) and min(acquisition.frame_shape) > 2 * SIDE
+    if cropped:
+        middle = (slice((n - SIDE) // 2, (n + SIDE) // 2) for n in acquisition.frame_shape)
+        acquisition = acquisition.crop(*middle)
     channel, shape = acquisition.channels // 2, (-1, *acquisition.frames.shape[-3:])
     amplitudes = acquisition.amplitudes().reshape(shape)[channel]
     mask = acquisition.measured.reshape(shape)[channel]
@@ -112,7 +119,8 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
             findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
         findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
     yield
-    findings += bad_pixels(acquisition, amplitudes, mask)
+    for finding in bad_pixels(acquisition, amplitudes, mask):
+        findings.append(Finding(f"In the middle: {finding.message}") if cropped else finding)
     findings.sort(key=lambda finding: not finding.serious)
     overlap = optics.pupils(acquisition.frame_shape).overlap
     summary = (

@@ -110,3 +110,12 @@ def test_an_ideal_simulation_of_a_strong_specimen_has_nothing_to_fix(ratio):
     ring = np.abs(np.hypot(*np.indices((56, 56)) - 26) - 10) < 3
     optics = dp.CameraArray(grid=(9, 9), aperture_px=15)
     assert not dp.check(dp.simulate(ring, optics, ratio)).findings
+
+
+def test_wide_frames_are_judged_by_their_middle_and_fixed_as_a_whole(bench, monkeypatch):
+    monkeypatch.setattr("napari_deepptych.calibration.check.SIDE", 48)
+    board = bench.board(swap_axes=True)
+    stack = bench.record(board)
+    stack = stack.replace(frames=np.pad(stack.frames, [(0, 0), (30, 30), (30, 30)]))
+    sines = only(dp.check(stack), "swapped").apply(stack).optics.illumination_na
+    assert any(np.allclose(sines, sign * board.illumination_na) for sign in (1, -1))
