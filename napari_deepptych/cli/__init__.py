@@ -43,3 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         print("Error:", *str(error).split(), file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        print("Error: Out of memory. Crop the frames, or use the field command.", file=sys.stderr)
+        sys.exit(1)

@@ -13,7 +13,6 @@ from ..acquisition import Kind
 from ..declaration import Declaration
 from ..errors import InputError
 from ..io.arrangement import likely_grid
-from ..io.contents import Stack
 from ..io.instruments import SUFFIX, save_optics
 from ..optics.instruments import Instrument
 from ..optics.masks import broadcastable
@@ -24,7 +23,7 @@ from .forms import Form
 from .instrument_form import FILES, InstrumentForm
 from .plots import PupilPlot
 from .script import Call
-from .stack_layers import description_of, stack_shape
+from .stack_layers import description_of, known_of, stack_shape
 
 
 class Thinning(Declaration):
@@ -117,7 +116,7 @@ class AcquisitionForm:
     def show_layer(self, layer: Any, remembered: dict[str, Any]) -> None:
         """Fill in what the layer's file states; else what is `remembered`, or already typed."""
         self.layer = layer
-        stack = description_of(layer) or Stack(layer.data)
+        stack = known_of(layer)
         self.mask.value = AS_FILED
         self.camera.fill({})
         for choice in self.images.values():

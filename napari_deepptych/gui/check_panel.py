@@ -80,9 +80,10 @@ class CheckPanel:
     def _fix(self, before: Acquisition, finding: "Finding") -> None:
         with self._dock.explaining():
             after = finding.apply(before)
-            bad = _per_frame(before.measured & ~after.measured)
+            unmasked = np.array_equal(before.mask, after.mask)  # type: ignore[arg-type]
+            bad = None if unmasked else _per_frame(before.measured & ~after.measured)
             optics = None if after.optics is before.optics else after.optics
-            self._form.adopt(optics, after.kind, bad if bad.any() else None)
+            self._form.adopt(optics, after.kind, bad)
             self.run()
 
 

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..io.arrangement import arrange, split_colours
 from ..io.contents import Stack
 from ..io.spooling import loaded
-from ..io.stacks import is_stack, read_stack
+from ..io.stacks import is_stack, read_stack, stated_pixel_um
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.masks import broadcastable
 from .layers import LayerData, is_layer, pixels_of
@@ -41,6 +41,14 @@ def description_of(layer: Any) -> Stack | None:
         layer.metadata[STACK] = read_stack(layer.source.path)
     stack: Stack | None = layer.metadata.get(STACK)
     return stack
+
+
+def known_of(layer: Any) -> Stack:
+    """A layer's description, or else its pixels, with their size if its file states that."""
+    path = layer.source.path
+    return description_of(layer) or Stack(
+        pixels_of(layer), pixel_um=stated_pixel_um(path) if path else None, name=layer.name
+    )
 
 
 def is_slow_to_describe(layer: Any) -> bool:
@@ -108,7 +116,8 @@ def from_layer(
     corrections = {name: _array(v) if is_layer(v) else v for name, v in corrections.items()}
     if STACK not in layer.metadata and layer.source.path:
         with suppress(InputError):  # napari's reader, which ignores exposures, opens more formats
-            stack = replace(stack, fields=read_stack(layer.source.path).fields)
+            filed = read_stack(layer.source.path)
+            stack = replace(stack, fields=filed.fields, pixel_um=filed.pixel_um)
     arranged = replace(stack, frames=frames, optics=optics, mask=kept)
     acquisition = arranged.acquisition(**corrections)
     values = {item.name: getattr(acquisition, item.name) for item in fields(acquisition)}

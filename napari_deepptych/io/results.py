@@ -16,7 +16,8 @@ from ..result import Reconstruction, Report
 from ..settings import Settings
 from .guards import VERSION, reading, require_version
 from .instruments import build_optics
-from .tiff import needs_bigtiff, ome_elements, open_tiff, read_series
+from .tiff import needs_bigtiff, open_tiff, read_series
+from .tiff_metadata import ome_elements
 
 KEY = "deepptych_result"
 COMPLEX_PARTS = ("amplitude", "phase")

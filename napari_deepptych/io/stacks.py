@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .guards import reading
 from .layouts import SIGNATURES, interpret
 from .numbering import families
 from .results import holds_result
+from .tiff_metadata import pixel_um
 
 VARIABLE_SUFFIXES = (".mat", ".h5", ".hdf5", ".npy", ".npz")
 SUFFIXES = tiff.SUFFIXES + VARIABLE_SUFFIXES + folders.PICTURE_SUFFIXES
@@ -72,6 +74,13 @@ def read_stack(path: Source) -> Stack:
 def read_array(path: PathLike) -> np.ndarray:
     """Read a file's main array as it is: a mask, a complex field, or images to train on."""
     return _read(Path(path).expanduser()).frames
+
+
+def stated_pixel_um(path: PathLike) -> float | None:
+    """The pixel size in a TIFF's metadata. Decodes no pixels, and never raises."""
+    with suppress(InputError), tiff.open_tiff(Path(path)) as file:
+        return pixel_um(file)
+    return None
 
 
 def is_stack(path: PathLike) -> bool:

@@ -18,6 +18,7 @@ AXES |= {"z": 2, "distance": 2, "height": 2}
 MILLIMETRES = {"mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "μm": 1e-3}
 UNITS = {unit: unit for unit in (*MILLIMETRES, "na", "deg", "px")}
 UNITS |= {"sin": "na", "sine": "na", "degrees": "deg", "°": "deg"}
+COMMENT = re.compile("#(?![A-Z#])")  # a spreadsheet's #DIV/0! or #### stands for a frame
 NO_HEADER = (
     "No header names both axes with their unit. Head the columns like row_mm and column_mm "
     "(or y and x), in mm, cm, m, um, deg, na or px."
@@ -71,7 +72,7 @@ def _split(lines: list[str]) -> tuple[list[str], list[Column], dict[int, list[st
                 rows = {
                     number: row
                     for number, row in enumerate(reader, start + 2)
-                    if "".join(row).strip() and not row[0].startswith("#")
+                    if "".join(row).strip() and not COMMENT.match(row[0])
                 }
                 if not rows:
                     raise InputError("The table has a header but no rows.")

@@ -1,12 +1,9 @@
-"""TIFF as cameras and tools write it: the frames, their pixel size and their exposures."""
+"""TIFF as cameras and tools write it: finding the frames, and knowing that they are whole."""
 
-import math
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -16,11 +13,9 @@ from .arrangement import split_colours
 from .contents import Stack
 from .guards import reading, require_frames, require_room
 from .spooling import is_large, mapped_series, spool
+from .tiff_metadata import exposures_ms, pixel_um
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-MICROMETRES = {"nm": 1e-3, "um": 1, "µm": 1, "μm": 1, "\\u00B5m": 1, "micron": 1, "microns": 1}
-MICROMETRES |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
-MILLISECONDS = {"s": 1e3, "ms": 1, "µs": 1e-3}
 DESCRIPTION = 270  # the tag that holds OME, ImageJ and our own metadata
 TRUNCATED = "The file is truncated: part of it is missing. Copy or save it again."
 
@@ -106,51 +101,8 @@ def read_frames(tiff: tifffile.TiffFile) -> Stack:
         elif not planar_by_accident or split_colours(samples).ndim < array.ndim:
             colours = split_colours(samples)
             array = colours[:, None] if colours.ndim == samples.ndim == 3 else colours
-    return Stack(array, pixel_um=_pixel_um(tiff), fields={"exposure": _exposures_ms(tiff)})
+    return Stack(array, pixel_um=pixel_um(tiff), fields={"exposure": exposures_ms(tiff)})
 
 
 def _pages(series: tifffile.TiffPageSeries) -> int:
     return series.size // series.keyframe.size
-
-
-def ome_elements(tiff: tifffile.TiffFile, tag: str) -> list[ElementTree.Element]:
-    """Every element of this name in the file's OME-XML, if it has any."""
-    return ElementTree.fromstring(tiff.ome_metadata or "<OME/>").findall(f".//{{*}}{tag}")
-
-
-def _micromanager(page: Any) -> dict[str, Any]:
-    value = page.tags.valueof("MicroManagerMetadata")
-    return value if isinstance(value, dict) else {}
-
-
-def _pixel_um(tiff: tifffile.TiffFile) -> float | None:
-    """Plain resolution tags are left alone: they usually hold a printer's 72 dpi."""
-    page = tiff.pages.first
-    pixels = next((element.attrib for element in ome_elements(tiff, "Pixels")), {})
-    unit = (tiff.imagej_metadata or {}).get("unit")
-    if "PhysicalSizeX" in pixels:
-        scale = MICROMETRES.get(pixels.get("PhysicalSizeXUnit", "µm"), 0)
-        size = float(pixels["PhysicalSizeX"]) * scale
-    elif unit in MICROMETRES and page.resolution[0]:
-        size = MICROMETRES[unit] / page.resolution[0]
-    else:
-        size = float(_micromanager(page).get("PixelSizeUm", 0))
-    return size if 0 < size < math.inf else None
-
-
-def _exposures_ms(tiff: tifffile.TiffFile) -> list[float]:
-    planes = [plane.attrib for plane in ome_elements(tiff, "Plane") if plane.get("ExposureTime")]
-    if planes:
-        return [
-            float(plane["ExposureTime"]) * MILLISECONDS.get(plane.get("ExposureTimeUnit", "s"), 0)
-            for plane in planes
-        ]
-    if _page_exposure_ms(tiff.pages.first):
-        return [_page_exposure_ms(page.aspage()) for page in tiff.pages]
-    return []
-
-
-def _page_exposure_ms(page: Any) -> float:
-    exif = page.tags.valueof("ExifTag") or {}
-    seconds, per = exif.get("ExposureTime") or page.tags.valueof("ExposureTime") or (0, 1)
-    return float(_micromanager(page).get("Exposure-ms", 1e3 * seconds / (per or 1)))

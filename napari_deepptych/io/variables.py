@@ -53,6 +53,8 @@ def _array(dataset: h5py.Dataset) -> np.ndarray:
         array = array["real"] + 1j * array["imag"]
     if "MATLAB_class" not in dataset.attrs:
         return array
+    if dataset.attrs["MATLAB_class"] == b"char" or "MATLAB_empty" in dataset.attrs:
+        return np.empty(0)  # stored as integers: the letters' codes, or the empty shape
     if dataset.attrs["MATLAB_class"] == b"cell":
         return _stacked([_array(dataset.file[cell]) for cell in array.T.ravel()])
     return array.T  # MATLAB writes its axes in reverse

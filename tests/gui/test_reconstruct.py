@@ -6,6 +6,7 @@ import napari
 import numpy as np
 import psutil
 import pytest
+import tifffile
 from qtpy.QtCore import Qt, QThreadPool
 from qtpy.QtWidgets import QApplication, QLabel
 
@@ -64,6 +65,15 @@ def test_a_spiral_of_leds_opens_on_its_bright_frame(viewer, widget, open_stack, 
 def test_a_stack_with_no_instrument_opens_on_a_bright_frame(viewer, widget, leds):
     viewer.add_image(np.roll(leds.frames, 20, axis=0))
     assert leds.frames[viewer.dims.current_step[0] - 20].mean() > 0.9 * leds.frames[24].mean()
+
+
+def test_a_pixel_size_that_napari_s_reader_ignores_reaches_the_form(
+    viewer, widget, cameras, tmp_path
+):
+    metadata = {"axes": "TYX", "PhysicalSizeX": 0.8}
+    tifffile.imwrite(tmp_path / "frames.ome.tif", cameras.frames, metadata=metadata)
+    viewer.open(tmp_path / "frames.ome.tif", plugin="napari")
+    assert widget.acquisition.instrument.page["pixel_um"].value == "0.8"
 
 
 def test_a_large_file_from_napari_s_reader_is_read_in_the_worker(

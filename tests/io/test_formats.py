@@ -185,6 +185,17 @@ result.save(sys.argv[2], overwrite=True)"""
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+def test_a_kill_while_saving_keeps_the_earlier_file(tmp_path):
+    (tmp_path / "a.tif").write_text("earlier")
+    code = """
+import os, sys, tifffile
+from napari_deepptych.io.results import read_result
+tifffile.TiffWriter.close = lambda _: os._exit(9)
+read_result(sys.argv[1]).save(sys.argv[2], overwrite=True)"""
+    assert python(code, FORMATS / "result-1.ome.tif", tmp_path / "a.tif").returncode == 9
+    assert [path.read_text() for path in tmp_path.glob("[!.]*")] == ["earlier"]
+
+
 def test_ctrl_c_while_saving_keeps_the_earlier_file(tmp_path, monkeypatch):
     (tmp_path / "a.tif").write_text("earlier")
     write = tifffile.TiffWriter.write

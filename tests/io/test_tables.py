@@ -77,3 +77,9 @@ def test_the_pathware_table_has_a_row_for_each_frame(real_data):
     sines = read_table(real_data / "pathware-smear/illumination.csv")["illumination_na"]
     assert sines.shape == (289, 2)
     assert_allclose(sines[1], [0.001532, -0.041608])
+
+
+def test_a_spreadsheet_s_error_is_not_taken_for_a_comment(tmp_path):
+    (tmp_path / "a.csv").write_text("y_mm,x_mm\n# the middle\n0,0\n#DIV/0!,4\n")
+    with pytest.raises(dp.InputError, match="Line 4"):
+        read_table(tmp_path / "a.csv")

@@ -1,4 +1,6 @@
 import json
+import re
+import struct
 
 import numpy as np
 import pytest
@@ -202,3 +204,52 @@ def test_a_wrong_grid_is_refused_even_if_an_axis_happens_to_fit(tmp_path, shape)
 def test_unrelated_tiffs_are_left_to_other_readers(tmp_path, shape, options, claimed):
     tifffile.imwrite(tmp_path / "a.tif", np.ones(shape, np.uint8), **options)
     assert is_stack(tmp_path / "a.tif") == claimed
+
+
+def test_micromanager_s_separate_files_give_their_exposures(tmp_path, frames, optics):
+    for index, frame in enumerate(frames):
+        info = json.dumps({"Exposure-ms": 10 + index, "PixelSize_um": 0.8})
+        name = f"img_channel000_position000_time{index:09}_z000.tif"
+        tifffile.imwrite(tmp_path / name, frame, imagej=True, metadata={"Info": info})
+    acquisition = dp.read(tmp_path, optics)
+    assert_array_equal(acquisition.exposure, np.arange(10, 25))
+    assert acquisition.optics.pixel_um == 0.8
+
+
+def test_ome_planes_may_be_listed_in_any_order(tmp_path, frames, optics):
+    planes = {"ExposureTime": list(range(1, 16))}
+    tifffile.imwrite(
+        path := tmp_path / "a.ome.tif", frames, metadata={"axes": "TYX", "Plane": planes}
+    )
+    xml = tifffile.tiffcomment(path)
+    listed = re.findall("<Plane [^>]*/>", xml)
+    assert len(listed) == 15
+    tifffile.tiffcomment(path, xml.replace("".join(listed), "".join(listed[::-1])).encode())
+    assert_array_equal(dp.read(path, optics).exposure, 1e3 * np.arange(1, 16))
+
+
+def write_mmstack(path, frames, channels):
+    """One file of a set, laid out as Micro-Manager does: each frame 162 bytes after its tags."""
+    summary = b'{"MicroManagerVersion": "2.0", "Frames": 1, "Channels": 15, "Prefix": "a"}'
+    data, link, index = bytearray(struct.pack("<I28xII", 42 << 16 | 0x4949, 2355492, 74)), 4, b""
+    data += summary
+    for channel in channels:
+        frame, start = frames[channel].astype("<u2"), len(data)
+        record = b'{"Exposure-ms": %d}\0' % (10 + channel)
+        tags = {256: frame.shape[1], 257: len(frame), 258: 16, 262: 1, 273: start + 162}
+        tags |= {278: len(frame), 279: frame.nbytes}
+        struct.pack_into("<I", data, link, start)
+        data += b"\x08\0" + b"".join(struct.pack("<HHII", tag, 4, 1, v) for tag, v in tags.items())
+        data += struct.pack("<HHII", 51123, 2, len(record), start + 162 + frame.nbytes)
+        link, index = len(data), index + struct.pack("<5I", channel, 0, 0, 0, start)
+        data += bytes(start + 162 - link) + frame.tobytes() + record
+    struct.pack_into("<6I", data, 8, 54773648, len(data), 483765892, 0, 99384722, 0)
+    path.write_bytes(data + struct.pack("<II", 3453623, len(channels)) + index)
+
+
+def test_micromanager_s_exposures_follow_its_index_across_files(tmp_path, frames, optics):
+    write_mmstack(tmp_path / "a_MMStack_Pos0.ome.tif", frames, [2, 0, 1, 3, 4, 5, 6])
+    write_mmstack(tmp_path / "a_MMStack_Pos0_1.ome.tif", frames, range(14, 6, -1))
+    acquisition = dp.read(tmp_path, optics)
+    assert_array_equal(acquisition.frames, frames)
+    assert_array_equal(acquisition.exposure, np.arange(10, 25))

@@ -117,3 +117,12 @@ def test_real_smears_are_bright_where_their_geometry_says(real_data, name):
     distances = acquisition.optics.pupils(acquisition.frame_shape).distances
     brightness = acquisition.frames.mean((1, 2))
     assert brightness[distances < 0.9].min() > 1.5 * brightness[distances > 1.1].max()
+
+
+def test_matlab_s_text_and_empty_cells_are_not_frames(tmp_path, frames, optics):
+    save_v73(path := tmp_path / "a.mat", {"I": np.moveaxis(frames, 0, -1)})
+    with h5py.File(path, "a") as file:
+        file["names"], file["nothing"] = np.full((2, 3, 4), 65, np.uint16), np.zeros(2, np.uint64)
+        file["names"].attrs["MATLAB_class"] = np.bytes_("char")
+        file["nothing"].attrs.update(MATLAB_class=np.bytes_("cell"), MATLAB_empty=1)
+    assert_array_equal(dp.read(path, optics).frames, frames)
