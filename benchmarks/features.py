@@ -38,6 +38,8 @@ BOARD |= {"wavelength_nm": 630, "na": 0.1, "pixel_um": 1.625}
 TRAINING_MINUTES = 0.04
 # Anything is repeated, up to five times, until it has taken this many seconds.
 ENOUGH = 1.5
+# The share that the widget adds is given for runs of at least this many seconds.
+LONG = 1
 clock = time.perf_counter
 
 
@@ -156,6 +158,11 @@ def cases(window: Window) -> Iterator[Case]:
         window.show("Reconstruct")
         return partial(window.viewer.open, path, plugin=PLUGIN)
 
+    def comparing(text: str, side: int) -> Callable:
+        window.show("Compare methods").simulation.fill({"size": side})
+        window.viewer.add_image(data.moon())
+        return window.button(text)
+
     def training(path: str) -> Callable:
         Path("mine.safetensors").unlink(missing_ok=True)
         dock = window.show("Train prior")
@@ -168,6 +175,8 @@ def cases(window: Window) -> Iterator[Case]:
         yield Case(f"napari alone adds a layer of {side}²", widget=partial(napari_alone, side))
     first = partial(pressing, "Reconstruct", "digit.tif", prior="digits")
     yield Case("the first run, which imports torch", widget=first, once=True)
+    dp.reconstruct(dp.read("leds-64.tif"))  # no later row should pay for an import
+    dp.train_prior(np.load("images-200.npy"), minutes=0.001)
     for side in (64, 1024):
         for kind, path in (
             ("own TIFF", f"wide-{side}.tif"),
@@ -225,6 +234,16 @@ def cases(window: Window) -> Iterator[Case]:
             partial(result.save, "out.ome.tif", overwrite=True),
             widget=partial(pressing, "Save result", "saved.ome.tif"),
         )
+    for side in (32, 256):
+        cameras = dp.CameraArray(grid=(9, 9), aperture_px=side * 15 / 56)
+        np.save("moon.npy", moon := transform.resize(data.moon(), (side, side)))
+        yield Case(
+            f"simulate 81 × {side}²",
+            partial(dp.simulate, moon, cameras, 0.03),
+            "simulate moon.npy -o out.tif --ratio 0.03 --overwrite",
+            partial(comparing, "Simulate", side),
+        )
+    yield Case("compare three methods at 32²", widget=partial(comparing, "Compare", 32))
     for count, side in ((200, 32), (2000, 64)):
         path = f"images-{count}.npy"
         yield Case(
@@ -275,7 +294,7 @@ def row(window: Window, case: Case) -> str:
     widget, stall = repeated(in_widget, once=case.once)
     line = case.command and process_seconds("-m", "napari_deepptych", *case.command.split())[0]
     seconds = [f"{value:.2f}" if value else "" for value in (python, layers, line, widget)]
-    added = f"{widget / (python + layers) - 1:+.0%}" if case.command else ""
+    added = f"{widget / (python + layers) - 1:+.0%}" if python and python >= LONG else ""
     return " | ".join(["", case.title, *seconds, added, f"{1e3 * stall:.0f}", ""]).strip()
 
 

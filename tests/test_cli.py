@@ -85,6 +85,7 @@ def test_flags_complete_or_change_what_the_file_states(tmp_path):
         ("reconstruct stack.tif -o out.tif --mask absent.png", "does not exist"),
         ("simulate stack.tif -o out.tif --ratio 5", "ratio"),
         ("train . -o out.tif", "image"),
+        ("reconstruct stack.tif -o out.png", "End its name in .tif"),
         ("choose 9", "Describe the instrument"),
         ("choose 26 --grid 5 --aperture-px 12", "from 1 to 25"),
         ("demo zebra", "no sample"),

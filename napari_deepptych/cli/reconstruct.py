@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+import napari_deepptych as dp
+
 from ..acquisition import Acquisition
 from ..io.instruments import save_optics
 from ..result import Reconstruction
@@ -38,9 +40,10 @@ def reconstruct_to(
     output: Path, acquisition: Acquisition, settings: Settings, *, overwrite: bool
 ) -> Reconstruction:
     """Run with a progress bar, print the report and save the result."""
-    from ..fields.tiled import start_run
+    from ..io.tiff import require_tiff_name
 
-    run = start_run(acquisition, settings)
+    require_tiff_name(output)
+    run = dp.start_run(acquisition, settings)
     finished = follow(run, lambda step: f"{step.stage}, misfit {step.misfit:.3g}")
     result = run.result()
     typer.echo(result.report)

@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 
 from ..atomic import PathLike, atomic_path, unless_stopped
+from .tiff import require_tiff_name
 
 TILE = 512
 
@@ -24,6 +25,7 @@ def write_pyramid(
     stop: Event | None = None,
 ) -> None:
     """Write (channels, rows, columns) arrays, finest first, as one image and its sub-images."""
+    require_tiff_name(path)
     metadata: dict[str, Any] = {"axes": "CYX", "Channel": {"Name": names}}
     metadata["Description"] = description
     if pixel_um:

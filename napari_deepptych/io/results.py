@@ -16,7 +16,7 @@ from ..result import Reconstruction, Report
 from ..settings import Settings
 from .guards import VERSION, reading, require_version
 from .instruments import build_optics
-from .tiff import needs_bigtiff, open_tiff, read_series
+from .tiff import needs_bigtiff, open_tiff, read_series, require_tiff_name
 from .tiff_metadata import ome_elements
 
 KEY = "deepptych_result"
@@ -29,6 +29,7 @@ def write_result(
     result: Reconstruction, path: PathLike, *, overwrite: bool = False, stop: Event | None = None
 ) -> None:
     """Write one OME image of amplitudes and phases, then one of the pupil's."""
+    require_tiff_name(path)
     values = {f.name: getattr(result, f.name) for f in dataclasses.fields(result)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     header = {

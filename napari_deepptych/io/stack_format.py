@@ -14,13 +14,14 @@ from ..atomic import PathLike, atomic_path
 from .contents import Stack
 from .guards import VERSION, require_version
 from .instruments import build_optics
-from .tiff import needs_bigtiff, read_series
+from .tiff import needs_bigtiff, read_series, require_tiff_name
 
 KEY = "deepptych_stack"
 
 
 def write_stack(acquisition: Acquisition, path: PathLike, *, overwrite: bool = False) -> None:
     """Write an acquisition to one TIFF file, whole or not at all."""
+    require_tiff_name(path)
     values = {f.name: getattr(acquisition, f.name) for f in dataclasses.fields(Acquisition)}
     values["optics"] = acquisition.optics.changed()
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

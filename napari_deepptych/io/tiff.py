@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from ..atomic import PathLike
 from ..errors import InputError
 from .arrangement import split_colours
 from .contents import Stack
@@ -42,6 +43,12 @@ def _is_whole(tiff: tifffile.TiffFile) -> bool:
     tags = (file.read(tiff.tiff.tagsize) for _ in range(count))
     codes = [struct.unpack_from(f"{tiff.byteorder}H", tag)[0] for tag in tags]
     return chain_ends and end <= file.size and (DESCRIPTION in codes) == (DESCRIPTION in first.tags)
+
+
+def require_tiff_name(path: PathLike) -> None:
+    """Refuse to write a TIFF under a name that says it is something else."""
+    if (suffix := Path(path).suffix.lower()) and suffix not in SUFFIXES:
+        raise InputError(f"{Path(path).name} would be a TIFF file. End its name in .tif.")
 
 
 def needs_bigtiff(arrays: Iterable[np.ndarray]) -> bool:
