@@ -25,6 +25,8 @@ from .survey import BRIGHT, DARK
 # The frames that fix the pupil and the slow phase, and how far out they may lie, in radii.
 # More are steadier, but each is imposed many times.
 INNER, INNER_REACH = 21, 1.1
+# Inner frames imposed at once: more take fewer calls, and converge more slowly where they overlap.
+INNER_GROUP = 3
 # Noise and background are read from this many of the dimmer frames, cut to this side.
 SAMPLED_FRAMES, SAMPLED_SIDE = 6, 128
 # Intensities are raised by this many times the noise. More calms noise and loses faint detail.
@@ -85,8 +87,7 @@ class Recording:
         dark = brightness[dim].max() < DARK
         background = _background(sample, known, pupils.radii / shape) if dark else 0.0
 
-        chosen = torch.from_numpy(used).to(device)
-        amplitudes = torch.from_numpy(intensities).to(device).index_select(0, chosen)
+        amplitudes = torch.from_numpy(intensities[used]).to(device)
         amplitudes.mul_(1 / (level or 1)).add_(pedestal)
         whole = (frame_counts(mask)[used] == mask[0].size).all()
         return cls(
@@ -104,13 +105,15 @@ class Recording:
 
 
 def _order(distances: np.ndarray) -> np.ndarray:
-    """Outward, but for the inner frames, which are spread over the whole bright field."""
-    outward = np.argsort(distances, kind="stable")
-    near = np.count_nonzero(distances < INNER_REACH)
-    if near <= INNER:
-        return outward
-    inner = np.linspace(0, near - 1, INNER).round().astype(int)
-    return np.concatenate([outward[inner], np.delete(outward, inner)])
+    """Outward, but for the inner frames, which are spread over the whole bright field.
+
+    Those are dealt to their groups like cards, so that the frames of a group overlap little.
+    """
+    outward, count = np.argsort(distances, kind="stable"), min(INNER, np.isfinite(distances).sum())
+    near = max(count, np.count_nonzero(distances < INNER_REACH))
+    inner = np.linspace(0, near - 1, count).round().astype(int)
+    dealt = np.argsort(np.arange(count) % math.ceil(count / INNER_GROUP), kind="stable")
+    return np.concatenate([outward[inner[dealt]], np.delete(outward, inner)])
 
 
 def _weights(distances: np.ndarray, brightness: np.ndarray) -> np.ndarray:

@@ -4,19 +4,20 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from .matching import match, terms_at
+from ..phase import polar
+from .matching import Light, match, terms_at
 from .plan import Place, Plan, Window, scaled, shared
 from .tiles import Tile
 
 
 def blended(
-    plan: Plan, tiles: Mapping[Place, Tile], upsample: int, *, curved: bool
+    plan: Plan, tiles: Mapping[Place, Tile], upsample: int, light: Light
 ) -> Iterator[tuple[Window, np.ndarray]]:
     """Yield the field a core at a time: its object pixels, and (channels, rows, columns).
 
     Amplitudes are averaged apart from phases, so that a phase left unmatched darkens nothing.
     """
-    fits = match(plan, tiles, upsample, curved=curved) if tiles else {}
+    fits = match(plan, tiles, upsample, light) if tiles else {}
     for place, own in fits.items():
         core = plan.core(place)
         shape = (len(own), *(span.stop for span in scaled(core, upsample, core)))
@@ -29,14 +30,18 @@ def blended(
                 continue
             rows, columns = (np.arange(s.start, s.stop) / upsample for s in scaled(zone, upsample))
             down, across = terms_at(plan, near, rows, columns)
-            change = np.exp(((down * fits[near][:, None]) @ across.T).astype(np.complex64))
-            part = change * tiles[near].field[:, *scaled(zone, upsample, plan.window(near))]
+            gain, turn = (
+                (down * fit[:, None]).astype(np.float32) @ across.T.astype(np.float32)
+                for fit in (fits[near].real, fits[near].imag)
+            )
+            part = tiles[near].field[:, *scaled(zone, upsample, plan.window(near))]
             share = np.outer(
                 plan.rows.weights(near[0], rows), plan.columns.weights(near[1], columns)
             )
             share *= part.any()  # a tile that could not be solved is all zeros
-            inside = scaled(zone, upsample, core)
-            total[:, *inside] += share * part
-            modulus[:, *inside] += share * np.abs(part)
+            inside, weight = scaled(zone, upsample, core), share * np.exp(gain)
+            total[:, *inside] += part * polar(weight, turn)
+            modulus[:, *inside] += weight * np.abs(part)
             shares[inside] += share
-        yield scaled(core, upsample), np.sign(total) * (modulus / np.maximum(shares, 1e-12))
+        total *= modulus / np.maximum(shares * np.abs(total), 1e-30)
+        yield scaled(core, upsample), total

@@ -22,7 +22,10 @@ from .tiles import Tile
 
 
 class TileFiles(MutableMapping[Place, Tile]):
-    """Tiles in a folder. Each file is whole or absent, whenever the process dies."""
+    """Tiles in a folder. Each is whole or absent, whenever the process dies.
+
+    A tile's field has a file of its own, which is mapped: neighbours read only its border.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -30,25 +33,32 @@ class TileFiles(MutableMapping[Place, Tile]):
         numbers = (path.stem.split("-") for path in folder.glob("*-*.npz"))
         self._places = {(int(row), int(column)) for row, column in numbers}
 
-    def _path(self, place: Place) -> Path:
-        return self.folder / "{}-{}.npz".format(*place)
+    def _paths(self, place: Place) -> tuple[Path, Path]:
+        """The field's file, and that of the rest, which is written last."""
+        stem = self.folder / "{}-{}".format(*place)
+        return stem.with_suffix(".npy"), stem.with_suffix(".npz")
 
     def __getitem__(self, place: Place) -> Tile:
         if place not in self:
             raise KeyError(place)
-        with reading(self._path(place), "a finished tile"), np.load(self._path(place)) as file:
-            optics, report = json.loads(file["about"].item())
-            return Tile(file["field"], file["pupil"], build_optics(optics), Report(**report))
+        field, rest = self._paths(place)
+        with reading(rest, "a finished tile"), np.load(rest) as file:
+            optics, report = json.loads(file["about"].tobytes())
+            return Tile(np.load(field, "r"), file["pupil"], build_optics(optics), Report(**report))
 
     def __setitem__(self, place: Place, tile: Tile) -> None:
-        about = json.dumps([tile.optics.changed(), tile.report.model_dump(mode="json")])
-        with atomic_path(self._path(place), overwrite=True) as partial, partial.open("wb") as file:
-            np.savez(file, field=tile.field, pupil=tile.pupil, about=about)
+        about = json.dumps([tile.optics.changed(), tile.report.model_dump(mode="json")]).encode()
+        field, rest = self._paths(place)
+        with atomic_path(field, overwrite=True) as partial, partial.open("wb") as file:
+            np.save(file, tile.field)
+        with atomic_path(rest, overwrite=True) as partial, partial.open("wb") as file:
+            np.savez(file, pupil=tile.pupil, about=about)
         self._places.add(place)
 
     def __delitem__(self, place: Place) -> None:
         self._places.remove(place)
-        self._path(place).unlink()
+        for path in self._paths(place)[::-1]:
+            path.unlink()
 
     def __contains__(self, place: object) -> bool:
         return place in self._places

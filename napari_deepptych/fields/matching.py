@@ -7,7 +7,7 @@ exponential of a complex polynomial, and all of those are fitted at once to the 
 
 from collections.abc import Mapping
 from itertools import product
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -28,7 +28,15 @@ STIFFNESS, FREE, FIXED = 0.03, 1e-9, 1e9
 # are far smaller than a tile's terms, so they stand against less.
 STEP_COSTS = (FREE, *6 * [1e-4], FREE, 1e-3)
 PHASE_COSTS = (FREE, *6 * [STIFFNESS], FREE, 1e-3)
+# Sweeps leave no bowl, and what a tile's border gets wrong must not be taken for one.
+FLAT_STEP_COSTS = (FREE, *6 * [1e-3], FIXED, FIXED)
+FLAT_PHASE_COSTS = (FREE, *6 * [10 * STIFFNESS], FIXED, FIXED)
 GAIN_COSTS = (*7 * [STIFFNESS], FIXED, FIXED)
+
+
+# What the LEDs' spherical waves have left in the tiles' phase: a bowl that goes on from tile to
+# tile, nothing, or whatever is common to them all.
+Light = Literal["curved", "flat", "unknown"]
 
 
 class Seam(NamedTuple):
@@ -47,11 +55,11 @@ def terms_at(plan: Plan, place: Place, rows: np.ndarray, columns: np.ndarray) ->
 
 
 def match(
-    plan: Plan, tiles: Mapping[Place, Tile], upsample: int, *, curved: bool
+    plan: Plan, tiles: Mapping[Place, Tile], upsample: int, light: Light
 ) -> dict[Place, np.ndarray]:
     """Return each tile's polynomial, (channels, terms): log gain, plus i times radians.
 
-    With `curved` light, one bowl across the whole field cannot be told from the specimen's own,
+    With curved light, one bowl across the whole field cannot be told from the specimen's own,
     and is taken out.
     """
     places = sorted(tiles)
@@ -64,8 +72,8 @@ def match(
     fits = np.zeros((*slopes.shape[:2], len(POWERS)), complex)  # (tiles, channels, terms)
     for channel, both in enumerate(zip(*seams, strict=True)):
         phases, gains = map(list, zip(*both, strict=True))
-        fit = _match_phases(phases, len(places))
-        if curved:
+        fit = _match_phases(phases, len(places), flat=light == "flat")
+        if light == "curved":
             fit -= _bowl(plan, places, slopes[:, channel] + fit[:, 1:3])
         fit[:, 0] -= np.angle(np.exp(1j * fit[:, 0]).sum())
         fits[:, channel] = _least_squares(gains, np.zeros_like(fit), GAIN_COSTS) + 1j * fit
@@ -110,15 +118,17 @@ def _compare(
     ]
 
 
-def _match_phases(seams: list[Seam], count: int) -> np.ndarray:
+def _match_phases(seams: list[Seam], count: int, *, flat: bool) -> np.ndarray:
     """Phases wrap, so fit their steps from cell to cell, then the pistons, then everything."""
     fit = np.zeros((count, len(POWERS)))
-    fit = _least_squares([_steps(seam) for seam in seams], fit, STEP_COSTS)
+    fit = _least_squares(
+        [_steps(seam) for seam in seams], fit, FLAT_STEP_COSTS if flat else STEP_COSTS
+    )
     pulls = np.zeros(count, complex)
     for seam in sorted(seams, key=lambda seam: seam.second):
         pulls[seam.second] += _left(seam, fit).sum() * np.exp(1j * fit[seam.second, 0])
         fit[seam.second, 0] = np.angle(pulls[seam.second])
-    return _least_squares(seams, fit, PHASE_COSTS)
+    return _least_squares(seams, fit, FLAT_PHASE_COSTS if flat else PHASE_COSTS)
 
 
 def _steps(seam: Seam) -> Seam:

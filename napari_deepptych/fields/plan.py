@@ -18,12 +18,13 @@ if TYPE_CHECKING:  # cropping needs no torch
 Place = tuple[int, int]  # a tile's row and column among the tiles
 Window = tuple[slice, slice]
 
-# Larger tiles waste less on overlaps; smaller ones follow angles and pupil more closely.
-LARGEST_TILE_PX = 256
-# 32 saves a quarter of the time, but leaves a tenth more error along calibrated tiles' seams.
-OVERLAP_PX, FAST_OVERLAP_PX = 48, 32
-# The guard band of a swept tile. It can be narrow, since the overlap hides a tile's border.
-TILE_GUARD_PX = 4
+# Larger tiles waste less on overlaps; smaller ones follow angles and pupil more closely. Sweeps
+# know the light's curvature within a tile, and so can take larger ones.
+LARGEST_TILE_PX, LARGEST_FAST_TILE_PX = 256, 304
+# 32 saves a quarter of the time, but leaves a tenth more error along seams.
+OVERLAP_PX = 48
+# The guard band of a swept tile. Half of it saves 5% of the time, and shows along seams.
+TILE_GUARD_PX = 16
 # Tiles grow until the pupil has this radius in samples. Below it, the rim is too coarse.
 LEAST_RADIUS = 12
 
@@ -92,14 +93,14 @@ class Plan:
     def of(cls, acquisition: Acquisition, settings: Settings, prior: "Prior | None" = None) -> Self:
         """Follow the settings. Under a prior of one size, frames are tiled only on request."""
         shape, size = acquisition.frame_shape, settings.tile_px
+        fast = settings.effort == "fast"
         if size is None and prior is not None and prior.shape is not None:
             size = max(shape)
         if size is None:
             radii = acquisition.optics.pupils(shape).radii
-            size = max(LARGEST_TILE_PX, math.ceil((LEAST_RADIUS / radii * shape).max()))
-        fast = settings.effort == "fast"
-        usual = FAST_OVERLAP_PX if fast else OVERLAP_PX
-        overlap = settings.overlap_px or min(usual, max(8, size // 3))
+            usual = LARGEST_FAST_TILE_PX if fast else LARGEST_TILE_PX
+            size = max(usual, math.ceil((LEAST_RADIUS / radii * shape).max()))
+        overlap = settings.overlap_px or min(OVERLAP_PX, max(8, size // 3))
         if size < max(shape) and 2 * overlap > size:
             raise InputError(
                 f"Tiles of {size} pixels cannot overlap by {overlap}. "

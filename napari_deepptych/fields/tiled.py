@@ -21,6 +21,7 @@ from ..progress import Progress
 from ..result import Reconstruction, Report
 from ..settings import Settings
 from .blending import blended
+from .matching import Light
 from .plan import Place, Plan, Window, middle, scaled, toward
 from .regions import carried, central_frame, crop, flat_level, is_periodic, whole
 from .scheduling import Cluster, Outcome, Pool, Task, connected, finish, relayed
@@ -70,7 +71,7 @@ class Tiling:
         part = self._crop(self._first)
         self.settings = Run(part, settings, prior).settings
         self.upsample = self.settings.upsample or 1
-        self._batched = sweeps_suffice(part, self.settings)
+        self._swept = sweeps_suffice(part, self.settings)
         self._tile_frames = part.frames.shape
         self.shape = (acquisition.channels, *(n * self.upsample for n in acquisition.frame_shape))
         self.finished = False
@@ -114,7 +115,10 @@ class Tiling:
         """One batch of the tiles for which sweeps suffice, and a task for each of the others."""
         swept = [place for place, part in parts.items() if sweeps_suffice(part, self.settings)]
         if swept:
-            yield swept, partial(sweeping, [parts[place] for place in swept], self.settings)
+            yield (
+                swept,
+                partial(sweeping, [parts[place] for place in swept], self.settings, self._curved),
+            )
         for place, part in parts.items():
             if place not in swept:
                 inherited = self._inherited or place != self._first
@@ -129,7 +133,8 @@ class Tiling:
         self.finished = True
 
     def _blended(self) -> Iterator[tuple[Window, np.ndarray]]:
-        return blended(self.plan, self.tiles, self.upsample, curved=self._curved)
+        light: Light = "flat" if self._swept else "curved" if self._curved else "unknown"
+        return blended(self.plan, self.tiles, self.upsample, light)
 
     def _solve_tiles(self) -> Iterator[Progress]:
         first, level = self._first, flat_level(self.acquisition)
@@ -158,7 +163,7 @@ class Tiling:
 
     def _room(self) -> int:
         """How many tiles to take at once, in the memory that is free now."""
-        if not self._batched:
+        if not self._swept:
             return 1
         device, size = choose_device(self.settings.device), self.acquisition.frames.itemsize
         return batch_size(self._tile_frames, size, self.upsample, device)

@@ -40,25 +40,27 @@ def solving(
     return [run.result()]
 
 
-def sweeping(parts: Sequence[Acquisition], settings: Settings) -> Solving:
+def sweeping(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> Solving:
     """Reconstruct tiles for which sweeps suffice, as one batch.
 
     A batch is halved if it runs out of memory, or if one of its tiles cannot be used.
     """
     try:
-        return (yield from _together(parts, settings))
+        return (yield from _together(parts, settings, curved))
     except (torch.cuda.OutOfMemoryError, InputError) as error:
         if not parts[1:]:
             return [error.with_traceback(None)]
     # Only now that the error is gone are the batch's tensors free.
     half = len(parts) // 2
-    first = yield from relayed(sweeping(parts[:half], settings), partial(_of_half, 0))
-    return first + (yield from relayed(sweeping(parts[half:], settings), partial(_of_half, 1)))
+    first = yield from relayed(sweeping(parts[:half], settings, curved), partial(_of_half, 0))
+    return first + (
+        yield from relayed(sweeping(parts[half:], settings, curved), partial(_of_half, 1))
+    )
 
 
-def _together(parts: Sequence[Acquisition], settings: Settings) -> Solving:
+def _together(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> Solving:
     rows, columns = (quick_side(side + TILE_GUARD_PX) for side in parts[0].frame_shape)
-    runs = SweptRuns(parts, settings, choose_device(settings.device), (rows, columns))
+    runs = SweptRuns(parts, settings, choose_device(settings.device), (rows, columns), curved)
     yield from runs
     return [*runs.results()]
 

@@ -6,7 +6,8 @@ here moves data between the device and the host.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch.nn.functional import pad
 
 from ..optics.instruments import Shape
 from .detectors import folds, to_frames, to_windows
-from .model import field_of, power
+from .model import field_of, power, spectrum_of
 from .windows import add_at
 
 
@@ -31,7 +32,7 @@ class Group(NamedTuple):
     """Frames that are imposed together. The tensors are (stacks, frames, K, K)."""
 
     frames: slice
-    index: Tensor  # positions in the flattened spectra
+    places: Tensor  # positions in the flattened spectra
     apertures: Tensor
     steps: Tensor  # what a frame's correction is multiplied by
 
@@ -100,6 +101,7 @@ class Batch:
             )
             self._ramps = [tensor(ramp, np.complex64) for ramp in ramps]
         self._weights = tensor(weights[..., None, None])
+        self._curvatures = tensor(np.zeros((stacks, 1)))
         self._unit = 1 / math.prod((*padded, *folds(self.window, padded)))
 
     def near_centre(self, frames: int) -> Tensor:
@@ -107,13 +109,24 @@ class Batch:
         low, high = (self._middle + sign * self._reaches[:frames].max(0) for sign in (-1, 1))
         return self.spectra[:, low[0] : high[0] + 1, low[1] : high[1] + 1]
 
-    def fill(self, amplitudes: Tensor) -> None:
-        """Make each field a blank specimen of this amplitude."""
-        self.spectra.zero_()[:, self._middle[0], self._middle[1]] = amplitudes
+    def illuminate(self, amplitudes: np.ndarray, curvatures: np.ndarray) -> None:
+        """Make each field a blank specimen in a spherical wave of phase curvature·pixels².
 
-    def groups(
-        self, frames: range, size: int, step: float = 1.0, averaging: float = 0.0
-    ) -> Iterator[Group]:
+        Frames fix so slow a phase only weakly, so it is best known from the start.
+        """
+        self._curvatures = self._weights.new_tensor(curvatures[:, None])
+        down, across = (
+            torch.fft.fft(self._wave(axis, 1), norm="forward")[:, offsets % self.padded[axis]]
+            * self._weights.new_tensor(abs(offsets) < self.padded[axis] / 2)
+            for axis, offsets in enumerate(self.offsets)
+        )
+        (top, left), (height, width) = self._middle - np.array(self.window) // 2, self.window
+        down *= self._weights.new_tensor(amplitudes[:, None])
+        self.spectra[:, top : top + height, left : left + width] = (
+            down[:, :, None] * across[:, None]
+        )
+
+    def groups(self, frames: range, size: int, averaging: float = 0.0) -> Iterator[Group]:
         """Cut a pass over some frames into groups.
 
         Frames of one group share the step where they overlap. With `averaging`, so do all frames
@@ -126,7 +139,7 @@ class Batch:
             steps = passed * self._weights[:, chosen]
             add_at(coverage if averaging else coverage.zero_(), index.view(-1), steps.view(1, -1))
             least = averaging or 1
-            steps.div_(_taken(coverage, index).clamp_(min=least)).mul_(least * step * self._unit)
+            steps.div_(_taken(coverage, index).clamp_(min=least)).mul_(least * self._unit)
             steps = self._shifted(steps, chosen).conj_physical_()
             yield Group(chosen, index, self._shifted(passed, chosen), steps)
 
@@ -136,7 +149,7 @@ class Batch:
         Returns the windows as the apertures passed them, and the corrections that they needed.
         """
         (rows, columns), measured = self.shape, self.frames
-        windows = _taken(self.spectra, group.index).mul_(group.apertures)
+        windows = _taken(self.spectra, group.places).mul_(group.apertures)
         padded = to_frames(windows * self.pupils, self.padded)
         fields = padded[..., :rows, :columns]
         change = self._intensities(fields).rsqrt_().mul_(measured.amplitudes[:, group.frames])
@@ -147,13 +160,13 @@ class Batch:
         padded[..., rows:, :], padded[..., :rows, columns:] = 0, 0
         corrections = to_windows(padded, self.window) * self.pupils.conj()
         add_at(
-            self.spectra.view(1, -1), group.index.view(-1), (corrections * group.steps).view(1, -1)
+            self.spectra.view(1, -1), group.places.view(-1), (corrections * group.steps).view(1, -1)
         )
         return windows, corrections.mul_(self._weights[:, group.frames] * self._unit)
 
     def energies(self, group: Group) -> Tensor:
         """What each sample of a group's windows adds to the weighted frames' mean intensity."""
-        windows = _taken(self.spectra, group.index).mul_(group.apertures)
+        windows = _taken(self.spectra, group.places).mul_(group.apertures)
         return power(windows).mul_(self._weights[:, group.frames])
 
     def predict(self, frames: slice, stride: int = 1) -> Tensor:
@@ -165,12 +178,37 @@ class Batch:
         return self._intensities(fields[..., :rows, :columns]).sqrt_()
 
     def fields(self, upsample: int) -> Tensor:
-        """The (stacks, rows, columns) fields, without their guard band."""
+        """The (stacks, rows, columns) fields with their guard band, less the light's curvature."""
+        spectra = pad(self.spectra, self._margins(upsample))
+        return field_of(torch.fft.ifftshift(spectra, (1, 2))).mul_(self._light(upsample).conj())
+
+    def snapshot(self, fields: Tensor | None = None) -> Self:
+        """A copy that further passes leave alone; with other `fields`, if they are given."""
+        other = copy(self)
+        if fields is None:
+            other.spectra = self.spectra.clone()
+            return other
+        upsample = fields.shape[1] // self.padded[0]
+        spectra = torch.fft.fftshift(spectrum_of(fields * self._light(upsample)), (1, 2))
+        other.spectra = pad(spectra, [-margin for margin in self._margins(upsample)]).contiguous()
+        return other
+
+    def _margins(self, upsample: int) -> list[int]:
+        """What pads or cuts the spectra to those of fields at this upsampling."""
         margins: list[int] = []
         for side, middle in zip(self.padded[::-1], self._middle[::-1].tolist(), strict=True):
             margins += [side * upsample // 2 - middle, (side * upsample - 1) // 2 - middle]
-        fields = field_of(torch.fft.ifftshift(pad(self.spectra, margins), (1, 2)))
-        return fields[:, : self.shape[0] * upsample, : self.shape[1] * upsample]
+        return margins
+
+    def _light(self, upsample: int) -> Tensor:
+        return self._wave(0, upsample)[:, :, None] * self._wave(1, upsample)[:, None]
+
+    def _wave(self, axis: int, upsample: int) -> Tensor:
+        """The (stacks, pixels) factor of the light along one axis. It turns inside the guard."""
+        side, period = self.shape[axis], self.padded[axis]
+        places = torch.arange(period * upsample, device=self.spectra.device) / upsample
+        places = (places + (period - side) / 2) % period - period / 2
+        return torch.exp(1j * self._curvatures * places.square())
 
     def _discs(self, frames: slice) -> tuple[Tensor, Tensor]:
         passed = self._edges[0][:, frames] + self._edges[1][:, frames]

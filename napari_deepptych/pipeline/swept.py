@@ -2,26 +2,28 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from ..acquisition import Acquisition
+from ..acquisition import Acquisition, Specimen
 from ..calibration.procedure import in_all_colours, require_order
 from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
 from ..calibration.recording import Recording
-from ..calibration.sweeping import Findings, Sweeps, pupil_summary
-from ..forward.model import without_piston
-from ..methods.problem import constrained
+from ..calibration.sweeping import Sweeps, pupil_summary
 from ..optics.aberrations import centred_pupils
 from ..optics.instruments import Shape
 from ..progress import Progress
 from ..result import Reconstruction
 from ..settings import Settings
+from .findings import Findings, fields_of, findings_of
 from .prepare import require_light
 from .verdict import judge, report_on
+
+Item = TypeVar("Item")
 
 # Sweeps slow down with the share of a frame that is masked; below this, a descent does better.
 LEAST_KEPT = 0.75
@@ -54,9 +56,10 @@ def sweeps_suffice(acquisition: Acquisition, settings: Settings) -> bool:
 
 
 class SweptRuns:
-    """The work behind the `Run` of each of some stacks, whose settings name the upsampling.
+    """The work behind the `Run` of each of some stacks of one kind of specimen.
 
     `padded` is the frames' shape with their guard band; by default each stack shows what it needs.
+    With `curved`, the light is taken to spread from where the LEDs are, as tiles take it.
     """
 
     def __init__(
@@ -65,6 +68,7 @@ class SweptRuns:
         settings: Settings,
         device: torch.device,
         padded: Shape | None = None,
+        curved: bool = False,
     ) -> None:
         self._began = time.perf_counter()
         self.acquisitions, self.settings, self._finished = acquisitions, settings, False
@@ -75,7 +79,9 @@ class SweptRuns:
         for channels in self._channels:
             for recording in channels:
                 kinds[recording.kind].append(recording)
-        self._sweeps = [Sweeps(alike, fit_pupil=settings.calibrate) for alike in kinds.values()]
+        self._sweeps = [
+            Sweeps(alike, fit_pupil=settings.calibrate, curved=curved) for alike in kinds.values()
+        ]
 
     def _recordings(
         self, acquisition: Acquisition, device: torch.device, padded: Shape | None
@@ -102,60 +108,38 @@ class SweptRuns:
 
     def preview(self) -> np.ndarray:
         """The first stack's field so far."""
-        return self._fields()[0]
+        return self.acquisitions[0].like_frames(np.stack(self._by_stack(fields_of)[0]))
 
     def result(self) -> Reconstruction:
         """The first stack's reconstruction so far."""
         return self.results()[0]
 
-    def _fields(self) -> list[np.ndarray]:
-        found = {}
-        for sweeps in self._sweeps:
-            fields = without_piston(sweeps.batch.fields(self.settings.upsample or 1))
-            found |= dict(zip(sweeps.recordings, fields, strict=True))
-        stacks = []
-        for acquisition, channels in zip(self.acquisitions, self._channels, strict=True):
-            fields = torch.stack(
-                [constrained(found[one], acquisition.specimen) * one.scale for one in channels]
-            )
-            stacks.append(acquisition.like_frames(fields.to(torch.cfloat).cpu().numpy()))
-        return stacks
-
     def results(self) -> list[Reconstruction]:
         """Every stack's reconstruction so far."""
-        findings = {}
-        for sweeps in self._sweeps:
-            findings |= dict(zip(sweeps.recordings, sweeps.findings(), strict=True))
-        return [
-            self._result(acquisition, field, [findings[one] for one in channels])
-            for acquisition, field, channels in zip(
-                self.acquisitions, self._fields(), self._channels, strict=True
-            )
-        ]
+        return list(map(self._result, self.acquisitions, self._by_stack(findings_of)))
 
-    def _result(
-        self, acquisition: Acquisition, field: np.ndarray, channels: list[Findings]
-    ) -> Reconstruction:
-        middle, parts = (
-            channels[len(channels) // 2].optics,
-            2 if acquisition.specimen == "complex" else 1,
-        )
-        verdicts = [
-            judge(one.residuals, one.residuals.counts.sum() / (parts * one.unknowns))
-            for one in channels
-            if self._finished and one.unknowns
-        ]
+    def _by_stack(self, read: Callable[[Sweeps, Specimen, int], list[Item]]) -> list[list[Item]]:
+        """Read something of each recording, and sort it by stack and channel."""
+        found: dict[Recording, Item] = {}
+        for sweeps in self._sweeps:
+            items = read(sweeps, self.acquisitions[0].specimen, self.settings.upsample or 1)
+            found.update(zip(sweeps.recordings, items, strict=True))
+        return [[found[one] for one in channels] for channels in self._channels]
+
+    def _result(self, acquisition: Acquisition, channels: list[Findings]) -> Reconstruction:
+        middle = channels[len(channels) // 2].optics
+        verdicts = [judge(one.residuals, one.redundancy) for one in channels if one.redundancy]
         report = report_on(
             [one.residuals for one in channels],
             [one.used for one in channels],
             len(middle),
-            verdicts,
+            verdicts if self._finished else [],
             seconds=(time.perf_counter() - self._began) / len(self.acquisitions),
             notes=(pupil_summary(middle),) * self.settings.calibrate,
         )
         pupils = centred_pupils([one.optics for one in channels], acquisition.frame_shape)
         return Reconstruction(
-            field,
+            acquisition.like_frames(np.stack([one.field for one in channels])),
             in_all_colours(middle, acquisition.optics),
             acquisition.like_frames(pupils),
             self.settings,

@@ -35,7 +35,7 @@ def test_an_overlap_that_the_tiles_cannot_have_is_refused(stack):
 
 
 def test_error_along_seams_is_within_a_tenth_of_that_elsewhere(microscope):
-    optics, field = microscope.board(5), microscope.specimen(272, 3)
+    optics, field = microscope.board(5), microscope.specimen(360, 3)
     result = dp.reconstruct(dp.Acquisition(microscope.record(field, optics), optics), effort="fast")
     errors = microscope.seam_errors(result, microscope.visible(field, optics, result.upsample))
     assert "4 tiles" in result.report.reason
@@ -57,7 +57,7 @@ def test_matching_undoes_gains_and_pistons_tilts_and_a_bowl_that_wrap(bowl):
         field = truth[scaled(plan.window(place), 2)] * np.exp(rng.uniform(-0.1, 0.1) + 1j * wrong)
         tiles[place] = Tile(field[None], None, None, None)
     ratio = np.zeros_like(truth)
-    for window, part in blended(plan, tiles, 2, curved=True):
+    for window, part in blended(plan, tiles, 2, "curved"):
         ratio[window] = part[0] / truth[window]
     np.testing.assert_allclose(np.abs(ratio), 1, atol=0.06)
     assert np.abs(np.diff(np.abs(ratio))).max() < 1e-3
