@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 import torch
-from scipy.signal.windows import tukey
 from torch import Tensor
 
 from ..forward.descent import Unknowns, lbfgs
@@ -65,7 +64,8 @@ class BrightField:
         (top, left), radii = (whole - shape) // 2, radii * shape / whole
         frames = intensities[:, top : top + shape[0], left : left + shape[1]]
         contrast = frames / frames.mean((1, 2), keepdims=True) - 1
-        spectra = scipy.fft.rfft2(contrast * np.outer(*(tukey(side, 0.3) for side in shape)))
+        tapers = (scipy.signal.windows.tukey(side, 0.3) for side in shape)  # imported on first use
+        spectra = scipy.fft.rfft2(contrast * np.outer(*tapers))
         rows, columns = np.indices(spectra.shape[1:])
         samples = np.stack([(rows + shape[0] // 2) % shape[0] - shape[0] // 2, columns], -1)
         reach = np.linalg.norm(samples / radii, axis=-1)

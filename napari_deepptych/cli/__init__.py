@@ -1,5 +1,7 @@
 """The command line. Each command's module is imported only when it is the one asked for."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -25,6 +27,11 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `napari-deepptych`. Unusable input is one line on stderr, and exit status 1."""
+    if arguments is None:
+        # The process is ours. Spare it full collections of torch's modules, which take half as
+        # long as importing them: several at the start, and more at the exit.
+        gc.set_threshold(*gc.get_threshold()[:2], 100)
+        atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     app = typer.Typer(
         help="Fourier ptychography with generative priors.",
