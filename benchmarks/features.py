@@ -22,7 +22,7 @@ import numpy as np
 import scipy.io
 import tifffile
 import typer
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from poster_simulator import DIGIT_ARRAY, Array
 from qtpy.QtCore import QEventLoop, QSettings, QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
@@ -103,8 +103,10 @@ class Window:
 
 def write_inputs() -> None:
     """Pictures, a board and sizes that no other benchmark or setting was tuned on."""
-    digit = Image.new("L", (56, 56))
-    ImageDraw.Draw(digit).text((28, 28), "5", 255, ImageFont.load_default(48), "mm", stroke_width=1)
+    digit = Image.new("L", (224, 224))
+    stroke = [(156, 44), (88, 48), (76, 104), (128, 100), (152, 136), (124, 180), (68, 172)]
+    ImageDraw.Draw(digit).line(stroke, 255, 22, "curve")
+    digit = digit.reduce(8).resize((56, 56), Image.Resampling.BILINEAR)
     DIGIT_ARRAY.record(np.array(digit) / 255, 0.02, 0.002, 0).save("digit.tif")
     colour = np.moveaxis(transform.resize(data.rocket()[:, 100:527], (128, 128)), -1, 0)
     Array(32, 11.2).record(colour, 0.05, 0.002, 0).save("colour.tif")
@@ -149,9 +151,9 @@ def cases(window: Window) -> Iterator[Case]:
             partial(pressing, "Reconstruct", path, **settings),
         )
 
-    def napari_alone(side: int) -> Callable:
+    def napari_alone(shape: tuple[int, ...]) -> Callable:
         window.show("Reconstruct")
-        image = np.random.default_rng(0).random((side, side), np.float32)
+        image = np.random.default_rng(0).random(shape, np.float32)
         return partial(window.viewer.add_image, image, contrast_limits=(0, 1))
 
     def opening(path: str) -> Callable:
@@ -171,8 +173,8 @@ def cases(window: Window) -> Iterator[Case]:
         dock.settings.fill({"minutes": TRAINING_MINUTES})
         return window.button("Train")
 
-    for side in (128, 2048):
-        yield Case(f"napari alone adds a layer of {side}²", widget=partial(napari_alone, side))
+    for title, shape in (("an image of 2048²", (2048, 2048)), ("a stack of 64²", (121, 64, 64))):
+        yield Case(f"napari alone adds {title}", widget=partial(napari_alone, shape))
     first = partial(pressing, "Reconstruct", "digit.tif", prior="digits")
     yield Case("the first run, which imports torch", widget=first, once=True)
     dp.reconstruct(dp.read("leds-64.tif"))  # no later row should pay for an import
