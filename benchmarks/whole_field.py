@@ -103,7 +103,7 @@ def seam_errors(result: dp.Reconstruction, truth: np.ndarray) -> dict[str, tuple
 
 def seams(effort: str, side: int, seed: int) -> None:
     optics, field = board(7), specimen(side, seed)
-    frames = record(field, optics, defocus_um=0 if effort == "fast" else 20, seed=seed)
+    frames = record(field, optics, defocus_um=20, seed=seed)
     began = time.process_time()
     result = dp.reconstruct(dp.Acquisition(frames, optics), effort=effort)
     print(result.report, f"{time.process_time() - began:.1f} s of CPU", sep="\n")
@@ -118,20 +118,20 @@ def patch(leds: int) -> tuple[np.ndarray, dp.LedArray]:
 
 
 def scaling() -> None:
-    frames, optics = patch(5)
+    frames, optics = patch(15)
     dp.reconstruct(dp.Acquisition(frames, optics), effort="fast")  # warm up
     for side in (512, 1024, 2048):
         acquisition = dp.Acquisition(np.tile(frames, (1, side // 128, side // 128)), optics)
         with tempfile.TemporaryDirectory() as folder:
             began = time.process_time()
             path = Path(folder) / "field.ome.zarr"
-            dp.reconstruct_field(acquisition, path, effort="fast", overlap_px=32)
+            dp.reconstruct_field(acquisition, path, effort="fast")
             seconds = time.process_time() - began
         print(f"{side}²: {seconds:.1f} s of CPU, {1e6 * seconds / side**2:.1f} s per megapixel")
 
 
 def memory(folder: Path, side: int) -> None:
-    """Read, solve and export a stack larger than the bound, with two steps for each tile."""
+    """Read, solve and export a stack larger than the bound."""
     frames, optics = patch(15)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch) / "stack.tif"
@@ -139,7 +139,7 @@ def memory(folder: Path, side: int) -> None:
         tifffile.imwrite(path, pages, shape=(225, side, side), dtype=float, bigtiff=True)
         began = time.process_time()
         acquisition = dp.read(path, optics)
-        field = dp.reconstruct_field(acquisition, path.with_suffix(".zarr"), effort="fast", steps=2)
+        field = dp.reconstruct_field(acquisition, path.with_suffix(".zarr"), effort="fast")
         field.save(path.with_name("field.ome.tif"))
         print(
             f"{path.stat().st_size / 1e9:.2f} GB of frames to {field.amplitude.shape} in "

@@ -14,3 +14,25 @@ def real_data() -> Path:
     if not os.environ.get("DEEPPTYCH_DATA"):
         pytest.skip("DEEPPTYCH_DATA does not name a folder of real recordings")
     return Path(os.environ["DEEPPTYCH_DATA"])
+
+
+@pytest.fixture
+def transfers():
+    """A context that counts the calls which would move values between a GPU and the host."""
+    import torch
+    from torch.overrides import TorchFunctionMode
+
+    reading = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__"}
+    reading |= {"__index__", "nonzero"}
+
+    class Transfers(TorchFunctionMode):
+        reads = uploads = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            name = function.__name__
+            self.reads += name in reading
+            moved = name == "to" and any(isinstance(a, torch.device | str) for a in args)
+            self.uploads += moved or name in ("tensor", "as_tensor", "new_tensor")
+            return function(*args, **(kwargs or {}))
+
+    return Transfers()

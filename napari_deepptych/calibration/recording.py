@@ -20,7 +20,7 @@ from .quality import (
     structure,
     wraps_around,
 )
-from .survey import BRIGHT, DARK
+from .survey import BRIGHT, DARK, SLACK
 
 # The frames that fix the pupil and the slow phase, and how far out they may lie, in radii.
 # More are steadier, but each is imposed many times.
@@ -34,6 +34,9 @@ PEDESTAL = 0.4
 # A frame lit within this many radii of the rim may be half bright, which no one pupil explains.
 # On the rim itself it counts only this much.
 RIM_RADII, RIM_WEIGHT = 0.12, 0.1
+# A frame counts half if its light is off by this share, RMS over so many cells each way.
+# Less also takes out frames that a strong specimen dims; more lets vignetting into the phase.
+UNEVEN, CELLS = 0.25, 4
 # The guard band in pixels: wider is more exact along the border, and slower.
 GUARD = 8
 
@@ -66,17 +69,19 @@ class Recording:
         mask: np.ndarray,
         optics: Instrument,
         device: torch.device,
-        padded: Shape | None = None,
+        *,
+        cut_out: bool = False,
     ) -> Self:
-        """Take (frames, rows, columns) intensities, which are zero where `mask` is False."""
+        """Take (frames, rows, columns) intensities, which are zero where `mask` is False.
+
+        Frames that were `cut_out` of larger ones are not periodic, whatever their borders show.
+        """
         shape, means = mask[0].shape, frame_means(intensities, mask)
         level = max(float(np.nanmax(means)), 0.0)
         brightness, pupils = means / (level or 1), optics.pupils(shape)
         order = _order(np.where(np.isfinite(means), pupils.distances, np.inf))
         used, inner = order[: np.isfinite(means).sum()], order[:INNER]
-        if padded is None:
-            periodic = wraps_around(intensities[inner], mask[inner])
-            padded = shape if periodic else guarded_shape([optics], shape, GUARD)
+        periodic = not cut_out and wraps_around(intensities[inner], mask[inner])
 
         dim = np.argsort(means)[: math.ceil(len(used) / 2)]
         dim = dim[:: math.ceil(len(dim) / SAMPLED_FRAMES)]
@@ -84,18 +89,20 @@ class Recording:
         sample, known = intensities[corner] / np.float32(level or 1), mask[corner]
         noise = noise_level(noise_variances(sample, known), np.abs(sample).mean((1, 2)))
         pedestal = PEDESTAL * noise + 1e-12
-        dark = brightness[dim].max() < DARK
-        background = _background(sample, known, pupils.radii / shape) if dark else 0.0
+        weights, background = _rim_weights(pupils.distances, brightness), 0.0
+        if brightness[dim].max() < DARK:  # there is a dark field, which a rough specimen lacks
+            weights *= _evenness(intensities, mask, pupils.distances, brightness)
+            background = _background(sample, known, pupils.radii / shape)
 
         amplitudes = torch.from_numpy(intensities[used]).to(device)
         amplitudes.mul_(1 / (level or 1)).add_(pedestal)
         whole = (frame_counts(mask)[used] == mask[0].size).all()
         return cls(
             optics,
-            padded,
+            shape if periodic else guarded_shape([optics], shape, GUARD),
             order,
             brightness,
-            _weights(pupils.distances, brightness)[order],
+            weights[order],
             amplitudes.clamp_(min=0).sqrt_(),
             None if whole else torch.from_numpy(mask[used]).to(device),
             math.sqrt(level),
@@ -116,10 +123,31 @@ def _order(distances: np.ndarray) -> np.ndarray:
     return np.concatenate([outward[inner[dealt]], np.delete(outward, inner)])
 
 
-def _weights(distances: np.ndarray, brightness: np.ndarray) -> np.ndarray:
+def _rim_weights(distances: np.ndarray, brightness: np.ndarray) -> np.ndarray:
     """Less near the rim, unless the whole bright field lies there."""
     weights = np.clip(((distances - 1) / RIM_RADII) ** 2, RIM_WEIGHT, 1)
     return np.minimum(1, weights / weights[brightness > BRIGHT].max(initial=RIM_WEIGHT))
+
+
+def _evenness(
+    intensities: np.ndarray, mask: np.ndarray, distances: np.ndarray, brightness: np.ndarray
+) -> np.ndarray:
+    """Less for frames near the bright field that are vignetted, or on the wrong side of the rim.
+
+    Inside the rim, a frame should be lit like the central one, and outside not at all.
+    """
+    weights = np.ones(len(distances))
+    near = np.flatnonzero((distances < 1 + SLACK) & np.isfinite(brightness))
+    lit = brightness[near] > BRIGHT
+    if lit.any():
+        down, across = (np.eye(CELLS, dtype="f")[np.arange(n) * CELLS // n] for n in mask.shape[1:])
+        sums, counts = (down.T @ stack[near] @ across for stack in (intensities, mask))
+        cells = sums / np.maximum(counts, 1).astype(float)
+        central = np.flatnonzero(lit)[distances[near][lit].argmin()]
+        expected = cells[central] * (distances[near] < 1)[:, None, None]
+        wrong = np.square(cells - expected).sum((1, 2), where=(counts * counts[central]) > 0)
+        weights[near] = 1 / (1 + (wrong / np.square(UNEVEN * cells[central]).sum()) ** 2)
+    return weights
 
 
 def _background(intensities: np.ndarray, mask: np.ndarray, radii: np.ndarray) -> float:

@@ -23,15 +23,10 @@ Window = tuple[slice, slice]
 LARGEST_TILE_PX, LARGEST_FAST_TILE_PX = 256, 304
 # 32 saves a quarter of the time, but leaves a tenth more error along seams.
 OVERLAP_PX = 48
-# The guard band of a swept tile. Half of it saves 5% of the time, and shows along seams.
+# Room for the guard band of a swept tile. Half of it saves 5% of the time, and shows along seams.
 TILE_GUARD_PX = 16
 # Tiles grow until the pupil has this radius in samples. Below it, the rim is too coarse.
 LEAST_RADIUS = 12
-
-
-def quick_side(least: float) -> int:
-    """The next length that has a quick FFT, and is a multiple of 4."""
-    return 4 * int(scipy.fft.next_fast_len(math.ceil(least / 4), real=True))
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,8 @@ class Axis:
         """The fewest tiles that cover the side, just large enough for a quick FFT with `guard`."""
         count = len(cls(side, largest, overlap).starts)
         least = (side + (count - 1) * overlap) / count
-        return cls(side, min(quick_side(least + guard) - guard, largest), overlap)
+        padded = 4 * scipy.fft.next_fast_len(math.ceil((least + guard) / 4), real=True)
+        return cls(side, min(padded - guard, largest), overlap)
 
     @property
     def starts(self) -> list[int]:

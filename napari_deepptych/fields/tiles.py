@@ -17,7 +17,6 @@ from ..priors.prior import Prior
 from ..progress import Progress
 from ..result import Report
 from ..settings import Settings
-from .plan import TILE_GUARD_PX, quick_side
 from .scheduling import Solving, relayed
 
 
@@ -59,8 +58,7 @@ def sweeping(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> 
 
 
 def _together(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> Solving:
-    rows, columns = (quick_side(side + TILE_GUARD_PX) for side in parts[0].frame_shape)
-    runs = SweptRuns(parts, settings, choose_device(settings.device), (rows, columns), curved)
+    runs = SweptRuns(parts, settings, choose_device(settings.device), cut_out=True, curved=curved)
     yield from runs
     return [*runs.results()]
 

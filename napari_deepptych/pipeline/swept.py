@@ -15,7 +15,6 @@ from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
 from ..calibration.recording import Recording
 from ..calibration.sweeping import Sweeps, pupil_summary
 from ..optics.aberrations import centred_pupils
-from ..optics.instruments import Shape
 from ..progress import Progress
 from ..result import Reconstruction
 from ..settings import Settings
@@ -58,8 +57,7 @@ def sweeps_suffice(acquisition: Acquisition, settings: Settings) -> bool:
 class SweptRuns:
     """The work behind the `Run` of each of some stacks of one kind of specimen.
 
-    `padded` is the frames' shape with their guard band; by default each stack shows what it needs.
-    With `curved`, the light is taken to spread from where the LEDs are, as tiles take it.
+    Tiles are `cut_out` of larger frames. With `curved`, their light spreads from the LEDs.
     """
 
     def __init__(
@@ -67,14 +65,15 @@ class SweptRuns:
         acquisitions: Sequence[Acquisition],
         settings: Settings,
         device: torch.device,
-        padded: Shape | None = None,
+        *,
+        cut_out: bool = False,
         curved: bool = False,
     ) -> None:
         self._began = time.perf_counter()
         self.acquisitions, self.settings, self._finished = acquisitions, settings, False
         kinds: dict[Hashable, list[Recording]] = defaultdict(list)
         self._channels = [
-            self._recordings(acquisition, device, padded) for acquisition in acquisitions
+            self._recordings(acquisition, device, cut_out) for acquisition in acquisitions
         ]
         for channels in self._channels:
             for recording in channels:
@@ -84,7 +83,7 @@ class SweptRuns:
         ]
 
     def _recordings(
-        self, acquisition: Acquisition, device: torch.device, padded: Shape | None
+        self, acquisition: Acquisition, device: torch.device, cut_out: bool
     ) -> list[Recording]:
         recordings, stacks = [], _by_channel(acquisition.corrected())
         for index, (frames, mask) in enumerate(
@@ -92,7 +91,9 @@ class SweptRuns:
         ):
             intensities = frames if acquisition.kind == "intensity" else signed_square(frames)
             recordings.append(
-                Recording.of(intensities, mask, acquisition.optics.channel(index), device, padded)
+                Recording.of(
+                    intensities, mask, acquisition.optics.channel(index), device, cut_out=cut_out
+                )
             )
         require_light(max(one.scale for one in recordings))
         if self.settings.calibrate:

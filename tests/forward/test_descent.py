@@ -28,3 +28,15 @@ def test_adam_first_steps_by_its_rate():
     unknowns = {"x": torch.tensor([3.0])}
     next(adam(lambda values: values["x"] ** 2, unknowns, 5, 0.05))
     assert float(unknowns["x"]) == pytest.approx(2.95)
+
+
+def test_lbfgs_reads_from_its_device_once_for_each_evaluation(transfers):
+    evaluations = []
+
+    def loss(values):
+        evaluations.append(transfers.reads)
+        return rosenbrock(values)
+
+    with transfers:
+        list(lbfgs(loss, {"x": torch.tensor([-1.2]), "y": torch.tensor([1.0])}, 30))
+    assert [*evaluations, transfers.reads] == list(range(31))
