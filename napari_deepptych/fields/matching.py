@@ -85,9 +85,14 @@ def _unit(plan: Plan) -> float:
     return max(plan.rows.size, plan.columns.size) / 2
 
 
+def _cell(plan: Plan) -> int:
+    """The side of the cells in which tiles are compared, in frame pixels."""
+    return plan.rows.overlap // 4
+
+
 def _slopes(plan: Plan, field: np.ndarray, upsample: int) -> np.ndarray:
     """A tile's mean phase gradient, (channels, 2)."""
-    field, gap = field[:, ::upsample, ::upsample], plan.rows.blend
+    field, gap = field[:, ::upsample, ::upsample], _cell(plan)
     turns = [(f[:, gap:] * f[:, :-gap].conj()).sum((1, 2)) for f in (field, field.swapaxes(1, 2))]
     return np.asarray(np.angle(turns).T * _unit(plan) / gap)
 
@@ -100,7 +105,7 @@ def _compare(
     upsample: int,
 ) -> list[tuple[Seam, Seam]]:
     """For each channel, the difference in phase and that in log amplitude."""
-    zone, cell = shared(*(plan.core(place, blended=True) for place in pair)), plan.rows.blend
+    zone, cell = shared(*(plan.core(place, blended=True) for place in pair)), _cell(plan)
     assert zone is not None
     first, second = (tiles[p].field[:, *scaled(zone, upsample, plan.window(p))] for p in pair)
     phases, one, other = (
@@ -108,7 +113,8 @@ def _compare(
         for values in (first * second.conj(), np.abs(first), np.abs(second))
     )
     gains = one * other * np.exp(1j * (np.log(one + 1e-30) - np.log(other + 1e-30)))
-    centres = [np.arange(span.start, span.stop, cell) + cell / 2 for span in zone]
+    firsts = [np.arange(span.start, span.stop, cell) for span in zone]
+    centres = [(at + np.minimum(at + cell, s.stop)) / 2 for at, s in zip(firsts, zone, strict=True)]
     terms = [np.einsum("it,jt->ijt", *terms_at(plan, place, *centres)) for place in pair]
     seam = Seam(places.index(pair[0]), places.index(pair[1]), phases, np.stack(terms, 2))
     seam.terms[:, :, 1] *= -1

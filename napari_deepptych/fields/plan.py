@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Self
 
@@ -23,6 +24,9 @@ Window = tuple[slice, slice]
 LARGEST_TILE_PX, LARGEST_FAST_TILE_PX = 256, 304
 # 32 saves a quarter of the time, but leaves a tenth more error along seams.
 OVERLAP_PX = 48
+# Neighbours fade into each other over this share of their overlap. Less leaves bands where their
+# slow phases differ; more lets in the errors along their borders.
+BLENDED_SHARE = 0.75
 # Room for the guard band of a swept tile. Half of it saves 5% of the time, and shows along seams.
 TILE_GUARD_PX = 16
 # Tiles grow until the pupil has this radius in samples. Below it, the rim is too coarse.
@@ -45,22 +49,24 @@ class Axis:
         padded = 4 * scipy.fft.next_fast_len(math.ceil((least + guard) / 4), real=True)
         return cls(side, min(padded - guard, largest), overlap)
 
-    @property
+    @cached_property
     def starts(self) -> list[int]:
         """The first pixel of each tile."""
         room = max(0, self.side - self.size)
         count = 1 + math.ceil(room / (self.size - self.overlap)) if room else 1
         return [int(start) for start in np.linspace(0, room, count).round()]
 
-    @property
+    @cached_property
     def seams(self) -> list[int]:
         """The middle of each overlap."""
         return [(first + self.size + second) // 2 for first, second in pairwise(self.starts)]
 
-    @property
+    @cached_property
     def blend(self) -> int:
         """How far a tile counts beyond a seam. The rest of the overlap holds its edge's errors."""
-        return self.overlap // 4
+        steps = np.diff(self.starts)
+        least_shared = self.size - steps.max() if len(steps) else self.overlap
+        return int(min([BLENDED_SHARE * least_shared, *np.diff(self.seams)]) / 2)
 
     def span(self, index: int) -> slice:
         """The pixels of one tile."""
