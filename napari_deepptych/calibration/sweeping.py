@@ -25,11 +25,11 @@ PUPIL_STEP = 0.7
 CURVATURE_PASSES = (0, 2)
 # Curvature added for each term, so that a blank specimen leaves the pupil where it was.
 PUPIL_DAMPING = 3e-3
-# Frames imposed at once after the inner passes: more take fewer calls, but leave a CPU's cache.
-OUTER_GROUP = 4
+# Frames imposed at once after the inner passes: more take fewer calls, but overlap more.
+OUTER_GROUP = 6
 # The last pass takes the nearest frames: this share of them, and at least this many. The rest
-# hold little light, and a second visit gains about 2% of the error for 15% of the time.
-LAST_SHARE, LAST_LEAST = 0.6, 3 * INNER
+# hold little light, and a second visit gains about 3% of the error for 15% of the time.
+LAST_SHARE, LAST_LEAST = 0.5, 3 * INNER
 # It averages the frames that see a sample, beyond this many. Fewer calm noise, but fit less.
 AVERAGING = 2
 DEGREE = 4  # that of the highest term
@@ -85,15 +85,13 @@ class Sweeps:
         groups, core = list(batch.groups(range(inner), INNER_GROUP)), batch.near_centre(inner)
         before, terms_before, inverse = core, self.terms, None
         for index in range(INNER_PASSES):
-            slope = torch.zeros_like(batch.pupils[:, 0])
+            slopes = None if inverse is None else self._basis.new_zeros(len(core), *batch.window)
             for group in groups:
-                windows, corrections = batch.impose(group)
-                if inverse is not None:
-                    slope += corrections.mul_(windows.conj_physical_()).sum(1)
+                batch.impose(group, slopes)
                 yield group
             terms = self.terms
-            if inverse is not None:
-                terms = terms + (slope.imag.flatten(1)[:, None] @ self._basis @ inverse)[:, 0]
+            if slopes is not None and inverse is not None:
+                terms = terms + (slopes.flatten(1)[:, None] @ self._basis @ inverse)[:, 0]
             if self._fit_pupil and index in CURVATURE_PASSES:
                 inverse = PUPIL_STEP * self._inverse_curvature(groups)
             now, self.terms = core.clone(), terms

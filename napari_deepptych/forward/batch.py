@@ -102,6 +102,7 @@ class Batch:
             self._ramps = [tensor(ramp, np.complex64) for ramp in ramps]
         self._weights = tensor(weights[..., None, None])
         self._curvatures = tensor(np.zeros((stacks, 1)))
+        self._half_floors, self._minus_one = frames.floors[..., None] / 2, tensor(-np.ones(1))
         self._unit = 1 / math.prod((*padded, *folds(self.window, padded)))
 
     def near_centre(self, frames: int) -> Tensor:
@@ -140,29 +141,31 @@ class Batch:
             add_at(coverage if averaging else coverage.zero_(), index.view(-1), steps.view(1, -1))
             least = averaging or 1
             steps.div_(_taken(coverage, index).clamp_(min=least)).mul_(least * self._unit)
-            steps = self._shifted(steps, chosen).conj_physical_()
+            steps = self._shifted(steps, chosen)
+            steps = steps.conj_physical_() if self._ramps else steps
             yield Group(chosen, index, self._shifted(passed, chosen), steps)
 
-    def impose(self, group: Group) -> tuple[Tensor, Tensor]:
+    def impose(self, group: Group, slopes: Tensor | None = None) -> None:
         """Move the spectra toward a group's frames.
 
-        Returns the windows as the apertures passed them, and the corrections that they needed.
+        To (stacks, K, K) `slopes` it adds how fast the misfit falls with each phase of the pupil.
         """
-        (rows, columns), measured = self.shape, self.frames
+        (rows, columns), (amplitudes, kept, _) = self.shape, self.frames
         windows = _taken(self.spectra, group.places).mul_(group.apertures)
         padded = to_frames(windows * self.pupils, self.padded)
         fields = padded[..., :rows, :columns]
-        change = self._intensities(fields).rsqrt_().mul_(measured.amplitudes[:, group.frames])
-        change -= 1
-        if measured.kept is not None:
-            change *= measured.kept[:, group.frames]
+        change = self._intensities(fields).rsqrt_()
+        torch.addcmul(self._minus_one, change, amplitudes[:, group.frames], out=change)
+        if kept is not None:
+            change *= kept[:, group.frames]
         fields *= change
         padded[..., rows:, :], padded[..., :rows, columns:] = 0, 0
         corrections = to_windows(padded, self.window) * self.pupils.conj()
-        add_at(
-            self.spectra.view(1, -1), group.places.view(-1), (corrections * group.steps).view(1, -1)
-        )
-        return windows, corrections.mul_(self._weights[:, group.frames] * self._unit)
+        if slopes is not None:
+            turns = windows.conj_physical_().mul_(corrections).imag * self._weights[:, group.frames]
+            slopes.add_(turns.sum(1), alpha=self._unit)
+        corrections *= group.steps
+        add_at(self.spectra.view(1, -1), group.places.view(-1), corrections.view(1, -1))
 
     def energies(self, group: Group) -> Tensor:
         """What each sample of a group's windows adds to the weighted frames' mean intensity."""
@@ -222,8 +225,9 @@ class Batch:
         return apertures
 
     def _intensities(self, fields: Tensor) -> Tensor:
-        squares = torch.view_as_real(fields).square()
-        return torch.add(squares[..., 0], squares[..., 1]).add_(self.frames.floors)
+        parts = torch.view_as_real(fields)
+        squares = torch.addcmul(self._half_floors, parts, parts)
+        return squares[..., 0] + squares[..., 1]
 
 
 def _taken(values: Tensor, index: Tensor) -> Tensor:
