@@ -37,7 +37,8 @@ def defocus_phase(sines_squared: np.ndarray, defocus_um: float, wavelength_nm: f
 def stated_phase(optics: Instrument, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """One channel's Zernike terms and defocus, at points given in pupil radii."""
     terms = zernike_terms(rows, columns, len(optics.zernike_rad))
-    phase = np.tensordot(optics.zernike_rad, terms, 1)
+    # Not a matrix product, after which BLAS's threads would spin beside torch's for a while.
+    phase: np.ndarray = np.einsum("t,t...->...", optics.zernike_rad, terms)
     if isinstance(optics, LedArray) and optics.defocus_um:
         sines_squared = optics.na**2 * (rows**2 + columns**2)
         phase += defocus_phase(sines_squared, optics.defocus_um, np.min(optics.wavelength_nm))
