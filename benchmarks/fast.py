@@ -1,6 +1,7 @@
 """Fast effort beside PtyLab (`pip install ptylab`), on real stacks, and against the GPU targets.
 
 python benchmarks/fast.py peer [--seeds 3] [--side 1024]
+python benchmarks/fast.py cases
 python benchmarks/fast.py real FOLDER
 python benchmarks/fast.py gpu MNIST [--device cuda]
 """
@@ -18,7 +19,7 @@ import microscope_stacks as stacks
 import numpy as np
 import torch
 import typer
-from microscope import described
+from microscope import CASES, described, quarter_of
 from torch.overrides import TorchFunctionMode
 
 import napari_deepptych as dp
@@ -120,6 +121,28 @@ def peer(seeds: int = 3, side: int = 1024, repeats: int = 3) -> None:
         patches = pixels / SCOPE.side**2
         row(name, error, seconds / patches, ffts / patches, peer_seconds)
     print(f"\n{result.report.notes[0]} The field took {seconds:.1f} s.")
+
+
+@app.command()
+def cases(seeds: int = 3) -> None:
+    """Mean errors on all four simulated cases, and the height of a disc."""
+    field = simulator.specimen(SCOPE)
+    print("| case | error | piston and tilt only | trusted |\n" + "| --- " * 4 + "|")
+    for case, changes in CASES.items():
+        kept, rows = quarter_of(SCOPE) if case == "quarter" else slice(None), []
+        for seed in range(seeds):
+            frames, sines = simulator.record(SCOPE, field, seed=seed, **changes)
+            stack = described(SCOPE, frames[kept], SCOPE.sines()[kept])
+            result, truth = (
+                dp.reconstruct(stack, effort="fast"),
+                simulator.visible_truth(SCOPE, field, sines),
+            )
+            rows.append([*simulator.errors(result.field, truth), result.report.trusted])
+        error, strict, trusted = np.mean(rows, axis=0)
+        print(f"| {case} | {error:.4f} | {strict:.3f} | {trusted * seeds:.0f} of {seeds} |")
+    discs = (simulator.record(SCOPE, simulator.phase_disc(SCOPE), seed=s)[0] for s in range(seeds))
+    heights = (f"{simulator.disc_height_rad(SCOPE, fast(frames).field):.3f}" for frames in discs)
+    print(f"\nHeight of a disc of 1 rad: {', '.join(heights)}")
 
 
 @app.command()

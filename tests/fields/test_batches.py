@@ -80,6 +80,15 @@ def test_swept_tiles_start_from_their_neighbour_and_refine_its_pupil(microscope)
     assert np.corrcoef(run.result().predicted[11].ravel(), frames[11].ravel())[0, 1] > 0.98
 
 
+def test_a_run_that_is_stopped_inside_a_batch_resumes(stack, swept, tmp_path):
+    run = dp.FieldRun(stack, tmp_path / "field.ome.zarr", dp.Settings(**SWEPT))
+    next(step for step in run if run.tiles)
+    run.close()
+    assert len(run.tiles) == 1
+    field = dp.reconstruct_field(stack, tmp_path / "field.ome.zarr", **SWEPT)
+    np.testing.assert_allclose(field.field, swept.field, atol=1e-3 * swept.amplitude.mean())
+
+
 def test_tiles_and_stacks_are_dask_tasks_without_a_cluster(stack, tmp_path):
     outcomes = []
     with Callback(posttask=lambda key, answer, *_: outcomes.append(answer)):

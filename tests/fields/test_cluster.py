@@ -34,6 +34,14 @@ def test_a_series_runs_at_an_address_and_skips_a_bad_stack(client, stack, tmp_pa
     np.testing.assert_allclose(entries[3].load().field, here.field, atol=0.1)
 
 
+def test_workers_share_the_batches_of_swept_tiles(client, stack, quick, tmp_path):
+    settings = quick | {"steps": None}
+    with distributed.get_task_stream(client) as stream:
+        field = dp.reconstruct_field(stack, tmp_path / "field.ome.zarr", cluster=client, **settings)
+    assert 2 < len(stream.data) < 9
+    np.testing.assert_allclose(field.field, dp.reconstruct(stack, **settings).field, atol=0.1)
+
+
 def test_killing_a_busy_worker_changes_nothing(client, stack, quick, in_memory, tmp_path):
     pids, killed = client.run(os.getpid), None
     run = dp.FieldRun(stack, tmp_path / "field.ome.zarr", dp.Settings(**quick), cluster=client)
