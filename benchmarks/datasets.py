@@ -7,7 +7,7 @@ import numpy as np
 from skimage.io import imread
 from skimage.transform import resize
 
-from napari_deepptych.priors.images import image_files
+from napari_deepptych.training.images import image_files
 
 SIZES = {"digits": 56, "faces": 64, "cells": 128}
 # Every tenth file, in natural order, is scored and never trained on.

@@ -10,20 +10,20 @@ from skimage.util import img_as_ubyte
 
 # Public domain or CC0, bundled with scikit-image, and scored by no benchmark.
 PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "hubble_deep_field", "retina", "brick", "grass")
-CELLS, DRAWINGS, SIDE = 120, 40, 288
+CELLS, DRAWINGS, SIDE = 30, 24, 288
 
 
-def general_images(cell_folder: Path) -> list[np.ndarray]:
-    """Gather 8-bit pictures, about a third each of cells, photographs and drawings."""
+def general_images(folder: Path) -> list[np.ndarray]:
+    """Gather 8-bit pictures, from `cells` and `gb82` in a folder and from what is at hand."""
     random = np.random.default_rng(0)
-    paths = training_images("cells", cell_folder)
-    images = [
-        _reduced(imread(paths[i]), 2) for i in random.choice(len(paths), CELLS, replace=False)
-    ]
+    paths = training_images("cells", folder / "cells")
+    chosen = random.choice(len(paths), CELLS, replace=False)
+    images = [_reduced(imread(paths[i]), random.uniform(1.4, 2.6)) for i in chosen]
+    for index, path in enumerate(sorted((folder / "gb82" / "png").glob("*.png"))):
+        images.append(_reduced(imread(path)[..., :3], 1.3 if index % 2 else 1))
     for name in PHOTOGRAPHS:
         picture = getattr(data, name)()
-        factors = (2, 3) if len(picture) > 800 else (1, 1, 1, 1.4, 2, 2.8)
-        images += [_reduced(picture, factor) for factor in factors]
+        images.append(_reduced(picture, 2 if len(picture) > 800 else 1))
     for index in range(DRAWINGS):
         images.append(_reduced(_bars(random) if index % 4 == 0 else _leaves(random), 2))
     return images

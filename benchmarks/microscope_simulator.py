@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from skimage import color, data, registration, transform
+from skimage import color, data, registration, transform, util
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Microscope:
 def picture(name: str, side: int) -> np.ndarray:
     """One of scikit-image's pictures, grey, square and in [0, 1]."""
     image = getattr(data, name)()
-    grey = color.rgb2gray(image) if image.ndim == 3 else image / 255
+    grey = color.rgb2gray(image) if image.ndim == 3 else util.img_as_float(image)
     short = min(grey.shape)
     return transform.resize(grey[:short, :short], (side, side), order=3)
 

@@ -27,10 +27,10 @@ from .pipeline.scores import score as score
 from .pipeline.simulation import simulate as simulate
 from .priors.prior import Prior as Prior
 from .priors.storage import load_prior as load_prior
-from .priors.training import Training as Training
-from .priors.training import train_prior as train_prior
-from .priors.training import wrap_prior as wrap_prior
 from .result import Reconstruction as Reconstruction
 from .samples import load_sample as load_sample
 from .settings import Settings as Settings
 from .settings import TrainingSettings as TrainingSettings
+from .training.procedure import Training as Training
+from .training.procedure import train_prior as train_prior
+from .training.procedure import wrap_prior as wrap_prior

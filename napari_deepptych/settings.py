@@ -138,7 +138,7 @@ class TrainingSettings(Computation):
         default=None,
         ge=16,
         le=512,
-        description="Side of the prior's images in pixels. By default that of the training images.",
+        description="Side of a vae's or gan's images in pixels. By default the training images'.",
     )
     patches: bool = Field(
         default=False, description="Cut random patches of that size instead of resizing."
@@ -150,6 +150,10 @@ class TrainingSettings(Computation):
         default=None, ge=2, le=2048, description="Latent values. By default set by the image size."
     )
     width: int = Field(default=16, ge=4, le=256, description="Features in the finest layer.")
+    half_precision: bool = Field(
+        default=False,
+        description="Train a general prior in bfloat16: faster only on hardware that has it.",
+    )
     credit: str = Field(
         default="", description="Source and licence of the images, stored in the prior's file."
     )

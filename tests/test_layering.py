@@ -12,6 +12,7 @@ ORDER = [
     "forward",
     "calibration",
     "methods",
+    "training",
     "io",
     "pipeline",
     "fields",

@@ -10,12 +10,12 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from ..forward.model import Model, field_of, render, spectrum_of
+from ..forward.model import PHOTON_PEDESTAL, Model, field_of, render, spectrum_of
 from ..optics.aberrations import stated_phase
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
-from .quality import frame_means, noise_level, noise_variances, signed_square
+from .quality import frame_means, noise_level, noise_variances, photon_size, signed_square
 from .survey import BRIGHT
 
 # Cosines along each side that describe uneven light: more follow sharper vignetting, but also
@@ -66,6 +66,8 @@ class Estimate:
     shading: np.ndarray  # (frames, SHADES, SHADES)
     shaded: np.ndarray  # the frames that have any
     weights: np.ndarray
+    photon: float = 0.0  # the intensity of one, if the dim frames hold few
+    shot_variance: float = 0.0  # a quarter of that, once the misfit counts photons
 
     @classmethod
     def blank(
@@ -103,10 +105,18 @@ class Estimate:
             shading=np.zeros((count, SHADES, SHADES)),
             shaded=np.zeros(count, bool),
             weights=np.ones(count),
+            photon=photon_size(intensities, mask),
         )
 
     def take_all(self, amplitudes: np.ndarray, mask: np.ndarray) -> None:
-        """Go on with these samples of the same frames."""
+        """Go on with these samples of the same frames, with the spectrum about to be regularised.
+
+        That keeps dark pixels from chasing single photons, which until now the pedestal did.
+        """
+        if self.shot_variance:
+            lower = PHOTON_PEDESTAL * self.photon
+            self.backgrounds = np.maximum(self.backgrounds - self.pedestal, 0) + lower
+            self.pedestal = lower
         self.amplitudes, self.mask = _guarded(amplitudes, mask, self.pedestal, self.padded)
 
     @property
@@ -149,6 +159,7 @@ class Estimate:
             (self.amplitudes[frames] - self._uneven_light(frames)) * weights,
             self.mask[frames],
             self.backgrounds[frames] * self.weights[frames] ** 2,
+            self.shot_variance,
         )
 
     def render(self, spectrum: Tensor, frames: np.ndarray | None = None) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..forward.descent import Unknowns, lbfgs
 from ..forward.detectors import DenseDetector, dense_detectors
-from ..forward.model import TINY_POWER, power
+from ..forward.model import TINY_POWER, discrepancy, power
 from ..optics.aberrations import with_terms_added
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii, moved, pose_moves
@@ -185,16 +185,16 @@ class Fit:
         frames, (down, across) = block.frames, self.shades
         coherent = power(field[0])
         squared = torch.addcmul(inputs.backgrounds[frames], coherent, inputs.gains[frames])
-        inverse = squared.rsqrt()
-        error = squared.mul_(inverse).sub_(block.measured)
+        predicted, measured = squared.sqrt(), block.measured
         if self.shaded[frames].any():
-            error += down @ inputs.shading[frames] @ across.T
+            measured = measured - down @ inputs.shading[frames] @ across.T
+        misfit, error = discrepancy(squared, measured, self.estimate.shot_variance > 0)
         if block.kept is not None:
-            error *= block.kept
-        slopes.shading[frames] = down.T @ (error @ across)
+            misfit, error = misfit.mul_(block.kept), error.mul_(block.kept)
+        # For counted photons this holds to second order, and only bright frames are shaded.
+        slopes.shading[frames] = down.T @ (predicted.mul_(error) @ across)
         self.slow[frames] = slopes.shading[frames].square().sum((1, 2))
-        self.residuals[frames] = error.square().sum((1, 2))
-        error *= inverse
+        self.residuals[frames] = misfit.sum((1, 2))
         slopes.backgrounds[frames] = error.sum((1, 2), keepdim=True) / 2
         slopes.gains[frames] = coherent.mul_(error).sum((1, 2), keepdim=True) / 2
         return block.adjoint(field.mul_(error.mul_(inputs.gains[frames])))

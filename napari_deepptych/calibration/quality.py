@@ -3,6 +3,8 @@
 Stacks here are (frames, rows, columns), and zero wherever their mask is False.
 """
 
+import math
+
 import numpy as np
 import scipy.ndimage
 
@@ -14,6 +16,9 @@ CEILING_PIXELS, CEILING_PILE_UP = 20, 3
 # A hot pixel stands this far above the noise, and above what its neighbours gain. Lower values
 # find fainter ones, but begin to take specks of the specimen.
 HOT_SIGMAS, HOT_OVER_NEIGHBOURS, HOT_FRAMES = 5, 6, 24
+# Photons are counted where dim frames have fewer per pixel, and agree on their size within this
+# factor. With more, or with other noise, the misfit of amplitudes serves as well.
+FEW_PHOTONS, PHOTON_SPREAD = 8, 2.0
 # Frames wrap around if the step across their border is within this factor of the steps beside it.
 PERIODIC_STEP = 1.5
 # With fewer measured pairs across the border than this, the step cannot be judged.
@@ -71,15 +76,16 @@ def hot_pixels(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.asarray((excess > least) & (excess > high - usual))  # the specimen comes and goes
 
 
-def noise_variances(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def noise_variances(intensities: np.ndarray, mask: np.ndarray, order: int = 4) -> np.ndarray:
     """Each frame's white noise, or 0 if too few pixels adjoin for that to be told.
 
-    It is read at the corner of the frame's spectrum, which the pupil does not reach.
+    It is read at the corner of the frame's spectrum, which the pupil does not reach. Differences
+    of a higher `order` keep closer to that corner: less signal leaks in, and fewer samples count.
     """
     variances = np.zeros(len(mask))
     for index, (frame, known) in enumerate(zip(intensities, mask, strict=True)):
-        corner = np.diff(np.diff(np.where(known, frame, np.nan), 4, axis=0), 4, axis=1)
-        corner = corner[np.isfinite(corner)] / 70  # 70 = Σ (1, −4, 6, −4, 1)²
+        corner = np.diff(np.diff(np.where(known, frame, np.nan), order, axis=0), order, axis=1)
+        corner = corner[np.isfinite(corner)] / math.comb(2 * order, order)  # Σ of their squares
         variances[index] = corner @ corner / max(1, len(corner))
     return variances
 
@@ -88,6 +94,21 @@ def noise_level(variances: np.ndarray, means: np.ndarray) -> float:
     """From dim frames' variances and mean intensities: their noise, or one photon if more."""
     photon = variances.mean() / (means.mean() + 1e-30)  # under shot noise
     return float(max(variances.mean() ** 0.5, photon))
+
+
+def photon_size(intensities: np.ndarray, mask: np.ndarray) -> float:
+    """The intensity of one photon, if the dimmer frames hold few and show only shot noise; or 0.
+
+    Under shot noise alone, every frame's variance is its mean times that intensity.
+    """
+    means = frame_means(intensities, mask)
+    dim = np.flatnonzero((means > 0) & (means <= np.nanpercentile(means, 70)))
+    if not len(dim) or intensities.min() < 0:
+        return 0.0
+    sizes = noise_variances(intensities[dim], mask[dim], order=10) / means[dim]
+    low, photon, high = np.percentile(sizes, [15, 40, 85])
+    few = np.median(means[dim]) < FEW_PHOTONS * photon
+    return float(photon) if few and high < PHOTON_SPREAD * low else 0.0
 
 
 def structure(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:

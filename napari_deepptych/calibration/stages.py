@@ -83,6 +83,8 @@ class Stages:
             free.append("pose")
 
         yield from self._take_in(order, middle)
+        # Poisson's likelihood has more false minima than the amplitudes' misfit, so it comes last.
+        estimate.shot_variance = estimate.photon / 4
         yield from self._fit("Calibrating the gains", order, [], SETTLING_STEPS, 0.75)
         yield from self._fit(
             "Calibrating the dark field", order, free + self.extras, OUTER_STEPS, 1
@@ -157,7 +159,7 @@ class Stages:
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
         noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
-        typical = max(np.median(noise), 1e-7)
+        typical = max(np.median(noise), estimate.shot_variance**0.5, 1e-7)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
         estimate.shaded[frames] |= slow & (self._distances()[frames] < 1 + SLACK)

@@ -14,6 +14,9 @@ from .windows import Windows
 
 # Keeps the gradient finite where the field vanishes. Amplitudes are of order 1.
 TINY_POWER = 1e-16
+# Counted photons are fitted on a background of this many. Less draws more from the darkest
+# frames, but trusts the prediction of a dark pixel more than it deserves.
+PHOTON_PEDESTAL = 0.1
 
 
 def spectrum_of(field: Tensor) -> Tensor:
@@ -33,6 +36,22 @@ def power(field: Tensor) -> Tensor:
     return torch.addcmul(field.real.square(), field.imag, field.imag)
 
 
+def discrepancy(squared: Tensor, measured: Tensor, counted: bool) -> tuple[Tensor, Tensor]:
+    """Each sample's misfit, and its derivative along the predicted intensity, which is consumed.
+
+    The misfit is (|u| − y)², or for `counted` photons a quarter of Poisson's deviance. The two
+    agree in good light; below a few photons the root is biased and wastes information.
+    """
+    if counted:
+        light = measured.square()
+        ratio = (light + TINY_POWER) / squared
+        misfit = squared.sub_(light).addcmul_(light, ratio.log()).mul_(0.5)
+        return misfit, ratio.mul_(-0.5).add_(0.5)
+    inverse = squared.rsqrt()
+    error = squared.mul_(inverse).sub_(measured)
+    return error.square(), inverse.mul_(error)
+
+
 def without_piston(fields: Tensor) -> Tensor:
     """Give each (..., rows, columns) field a mean phase of zero, since no frame shows it."""
     return fields * torch.exp(-1j * fields.sum((-2, -1), keepdim=True).angle())
@@ -43,6 +62,7 @@ class Model:
 
     Spectra are (batch, rows, columns). Frames of which nothing is kept cost nothing.
     `backgrounds`, one intensity per frame, make the prediction sqrt(|A·spectrum|² + background).
+    `shot_variance`, a quarter of one photon's intensity, makes the misfit that of counted photons.
     """
 
     def __init__(
@@ -51,7 +71,9 @@ class Model:
         amplitudes: np.ndarray,
         mask: np.ndarray,
         backgrounds: np.ndarray | None = None,
+        shot_variance: float = 0.0,
     ) -> None:
+        self.shot_variance = shot_variance
         self.all_windows, self.shape = windows, windows.shape
         self.mask, self._recorded = mask, (amplitudes, backgrounds)
         self.device = windows.index.device
@@ -77,7 +99,8 @@ class Model:
         amplitudes, backgrounds = self._recorded
         if not (self.mask & samples).any():
             raise InputError("There are too few samples to set some aside. Turn examine off.")
-        return Model(self.all_windows, amplitudes, self.mask & samples, backgrounds)
+        mask = self.mask & samples
+        return Model(self.all_windows, amplitudes, mask, backgrounds, self.shot_variance)
 
     @cached_property
     def coverage(self) -> Tensor:
@@ -90,7 +113,7 @@ class Model:
         return torch.cat([block.measured.square().flatten(1).sum(1) for block in self.detectors])
 
     def misfit(self, spectrum: Tensor, softness: float = 0.0) -> Tensor:
-        """Σ (|A·spectrum| − y)² for each of the batch; differentiable.
+        """The `discrepancy` of A·spectrum, summed for each of the batch; differentiable.
 
         `softness` s rounds the cusp of |u| to sqrt(|u|² + s²), so that a prediction much
         weaker than s is not yet committed to its phase.
@@ -98,19 +121,20 @@ class Model:
         misfit: Tensor = _Misfit.apply(spectrum, self, softness)  # type: ignore[no-untyped-call]
         return misfit
 
-    def misfit_and_slope(self, spectrum: Tensor, softness: float = 0.0) -> tuple[Tensor, Tensor]:
-        """The misfit, and half its gradient: Aᴴ(u − y·u/|u|) with u = A·spectrum."""
+    def misfit_and_slope(
+        self, spectrum: Tensor, softness: float = 0.0, *, counted: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The misfit and half its gradient; of amplitudes, Aᴴ(u − y·u/|u|) with u = A·spectrum."""
         sums = []
         floor = max(softness**2, TINY_POWER)
 
         def residual(block: Detector, field: Tensor) -> Tensor:
             squared = power(field).add_(self._with_background(floor, block))
-            inverse = squared.rsqrt()
-            error = squared.mul_(inverse).sub_(block.measured)
+            misfit, slope = discrepancy(squared, block.measured, counted)
             if block.kept is not None:
-                error.mul_(block.kept)
-            sums.append(error.square().flatten(1).sum(1))
-            return field.mul_(error.mul_(inverse))
+                misfit, slope = misfit.mul_(block.kept), slope.mul_(block.kept)
+            sums.append(misfit.flatten(1).sum(1))
+            return field.mul_(slope)
 
         slope = self._round_trip(spectrum, residual)
         return sums[0] if len(sums) == 1 else torch.stack(sums).sum(0), slope
@@ -156,7 +180,9 @@ class _Misfit(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, spectrum: Tensor, model: Model, softness: float) -> Tensor:
-        misfit, ctx.slope = model.misfit_and_slope(spectrum, softness)
+        misfit, ctx.slope = model.misfit_and_slope(
+            spectrum, softness, counted=model.shot_variance > 0
+        )
         return misfit
 
     @staticmethod

@@ -16,11 +16,13 @@ class Residuals(NamedTuple):
     squares: np.ndarray  # Σ (prediction − y)²
     energies: np.ndarray  # Σ y²
     counts: np.ndarray
+    shot_variance: float = 0.0  # where photons are counted; the dimmest frames understate it
 
     @classmethod
-    def read(cls, squares: Tensor, energies: Tensor, counts: Tensor) -> Self:
+    def read(cls, squares: Tensor, energies: Tensor, counts: Tensor, shot: float = 0.0) -> Self:
         """Fetch the three from their device at once."""
-        return cls(*torch.stack([squares, energies, counts]).cpu().double().numpy())
+        sums = torch.stack([squares, energies, counts]).cpu().double().numpy()
+        return cls(sums[0], sums[1], sums[2], shot)
 
     def noise_variance(self, stated: float | None) -> float:
         """The noise's variance, unless its deviation is stated."""
@@ -41,4 +43,5 @@ class Residuals(NamedTuple):
         if stated is not None or not len(dim):
             return (stated or 0.0) ** 2, 1.0
         samples = float(self.counts[dim].sum())
-        return float(self.squares[dim].sum()) / samples, NOISE_MARGIN + 4 * samples**-0.5
+        variance = max(float(self.squares[dim].sum()) / samples, self.shot_variance)
+        return variance, NOISE_MARGIN + 4 * samples**-0.5

@@ -50,7 +50,7 @@ def solve(problem: Problem) -> Iterator[Step]:
     settings = problem.settings
     objective = Objective(problem, TV_SHARE if settings.method == "deep-ptych+tv" else 0.0)
     if isinstance(problem.prior, GeneralPrior):
-        yield from general.solve(problem, problem.prior, objective.tv_share)
+        yield from general.solve(problem, problem.prior.restorer, objective.tv_share)
         return
     image = Generative(problem)
     standard = round(STEPS_PER_LATENT_STEP * standard_steps(problem))

@@ -7,7 +7,7 @@ from .objective import LEAST_SOFTNESS, Objective
 from .problem import Problem, Step
 
 # Stages and steps in all: with a calibrated start, with samples to spare, and with few.
-STARTED, AMPLE, SCARCE = (2, 24), (6, 90), (6, 420)
+STARTED, AMPLE, SCARCE = (2, 36), (6, 90), (6, 420)
 # With few samples, early stages are soft, and expect the misfit to fall by this factor.
 SOFTNESS, TREND = 2.0, 0.15
 

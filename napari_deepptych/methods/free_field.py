@@ -8,6 +8,7 @@ from torch import Tensor
 from ..forward.descent import Unknowns
 from ..forward.model import field_of, spectrum_of
 from .objective import Objective, squared_norm
+from .slow_phase import SlowPhase
 
 # Frequencies that few samples see move as if this share of the typical number saw them.
 DAMPING = 0.2
@@ -25,6 +26,9 @@ class FreeField:
             every = [model.all_windows for model in problem.models]
             ones = self.passband.new_ones(len(every[0].index))
             self.passband *= torch.stack([windows.coverage(ones) > 0 for windows in every])
+        self.slow = None
+        if problem.start is not None and problem.specimen != "amplitude":
+            self.slow = SlowPhase(self.spectrum, problem.models[0].windows.size)
 
     def field(self) -> Tensor:
         """(channels, rows, columns): the estimate so far."""
@@ -48,6 +52,8 @@ class FreeField:
         # In these units a step of Adam moves a pixel by about its learning rate.
         self.reach = (self.passband * (problem.density / curvature).sqrt()).to(torch.cfloat)
         self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
+        if self.slow and anchor is None:
+            self.unknowns["slow"] = torch.zeros_like(self.slow.reach)
         target = None if anchor is None else spectrum_of(anchor) * self.passband
 
         def loss(values: Unknowns) -> Tensor:
@@ -69,6 +75,9 @@ class FreeField:
         spectra = self.spectrum[None]
         if values:
             spectra = torch.addcmul(spectra, self.reach, torch.view_as_complex(values["change"]))
+        if self.slow and "slow" in values:
+            turned = self.slow.applied(field_of(spectra), values["slow"])
+            spectra = spectrum_of(turned) * self.passband
         fields = field_of(spectra)
         if self.objective.problem.specimen == "amplitude":
             return fields.real, spectrum_of(fields.real)

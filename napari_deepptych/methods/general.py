@@ -1,65 +1,117 @@
 """Deep Ptych+ under a general prior: L(x) + λ‖x − G(z)‖², with a spatial latent z.
 
-x and z are updated in turn, by ADMM where samples are ample. The autoencoder supplies G(z) for
-the current x, assuming some level of noise, and λ is the data's noise power over that one.
+x and z are updated in turn. A few steps of descent take x from G(z) toward the data; the
+network then encodes both, and decodes the next G(z). It was trained inside this very loop, so
+it knows how much of such a step is noise.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..forward.model import power
-from ..priors.learners import NOISE_RANGE
-from ..priors.prior import GeneralPrior
+from ..priors.restorer import VIEWS, Restorer, viewed
 from . import fp_tv
 from .free_field import FreeField
 from .objective import Objective
 from .problem import EFFORT, Problem, Step
 
 # Rounds, and descent steps in each: with samples to spare, and with few.
-AMPLE, SCARCE = (6, 4), (16, 12)
-LAST_ROUND = 8  # with few samples, the last round is this many times longer, to fit them fully
+AMPLE, SCARCE = (5, 6), (12, 12)
 START_SHARE = 0.4
-# The level assumed is the noise that reaches a pixel. Where samples are few, errors exceed the
-# noise, so it is also no lower than a share of the field that falls from round to round.
-SCARCE_LEVELS = (0.04, 0.007)
-# More than this smooths texture away; less lets the noise back in.
-PULL = 0.8
-# Some total variation stays: it reaches further across the image than the autoencoder does.
-TV_SHARE = 0.35
+# λ over the misfit's typical curvature. More is steadier, and shows the network less of the data.
+PULL = 0.25
+# The same in the last descent, whose x is the result. Below this noise it fades, since the
+# samples are then surer than the network.
+LAST_PULL, FAINT_NOISE = 4.0, 0.01
+# With few samples the last descent is this many times longer, to fit them fully.
+LAST_LENGTH = 8
 
 
-def solve(problem: Problem, prior: GeneralPrior, extra_tv_share: float) -> Iterator[Step]:
-    """Start from FP + (TV), then alternate the autoencoder and the data."""
+class Question(NamedTuple):
+    """The network's arguments, for fields divided by their RMS modulus."""
+
+    fitted: Tensor
+    anchor: Tensor
+    noise: Tensor
+    conditions: Tensor
+
+
+class Alternation:
+    """The two updates, from an estimate by FP + (TV)."""
+
+    def __init__(self, estimate: FreeField) -> None:
+        self.estimate, self.problem = estimate, estimate.objective.problem
+        self.anchor = estimate.field().to(torch.cfloat)
+        self.size = math.sqrt(float(power(self.anchor[:, *self.problem.interior]).mean()))
+        self.rounds, self.steps = AMPLE if self.problem.ample else SCARCE
+        self.conditions = self._conditions()
+
+    @property
+    def noise(self) -> float:
+        """The noise that reaches a pixel, over the field's RMS modulus."""
+        return math.sqrt(self.estimate.objective.variance / self.problem.density) / self.size
+
+    def descend(self, pull: float = PULL, length: int = 1) -> Iterator[float]:
+        """Take x from the anchor toward the data, yielding the misfit."""
+        self.estimate.restart(self.anchor)
+        self.anchor = self.estimate.field().to(torch.cfloat)
+        return self.estimate.descend(length * self.steps, self.anchor, pull * self.problem.density)
+
+    def question(self) -> Question:
+        """What to ask the network after a descent."""
+        fitted = self.estimate.field().to(torch.cfloat)
+        noise = self.conditions.new_full((1,), self.noise)
+        return Question(fitted / self.size, self.anchor / self.size, noise, self.conditions)
+
+    def restore(self, network: Restorer, question: Question, view: int = 0) -> None:
+        """Take the network's answer for the next anchor."""
+        fitted, anchor, *numbers = question
+        answer = viewed(network(viewed(fitted, view), viewed(anchor, view), *numbers), view)
+        inside = slice(None), *self.problem.interior
+        self.anchor = self.size * fitted  # the network has learnt nothing about a guard band
+        self.anchor[inside] = self.size * answer[inside]
+
+    def _conditions(self) -> Tensor:
+        problem, model = self.problem, self.problem.models[0]
+        band = model.coverage.numel()
+        seen = model.coverage[model.coverage > 0]
+        values = [
+            math.log(problem.redundancy) / 2,
+            2 * len(seen) / band - 1,
+            math.log(25 * math.prod(model.windows.size) / band),
+            math.log(float(model.coverage[0, 0] / seen.mean()) + 0.01) / 2,
+            problem.specimen == "amplitude",
+            problem.specimen == "phase",
+            problem.shot_variance > 0,
+        ]
+        return seen.new_tensor([values]).clamp(-3, 3)
+
+
+def solve(problem: Problem, network: Restorer, tv_share: float) -> Iterator[Step]:
+    """Start from FP + (TV), then alternate the data and the network."""
     objective = Objective(problem, tv_share=1.0)
     estimate = FreeField(objective)
     for step in fp_tv.fit(estimate):
         yield step._replace(fraction=START_SHARE * step.fraction)
-    objective.tv_share = TV_SHARE + extra_tv_share
-    rounds, steps = AMPLE if problem.ample else SCARCE
-    rounds = round(rounds * EFFORT[problem.settings.effort])
-    size = float(power(estimate.field().to(torch.cfloat)).mean().sqrt())
-    dual = torch.zeros_like(estimate.spectrum)
-    for index, floor in enumerate(np.geomspace(*SCARCE_LEVELS, rounds) * (not problem.ample)):
-        noise = math.sqrt(objective.variance / problem.density) / size
-        level = float(np.clip(max(noise, floor), *NOISE_RANGE))
-        noisy = estimate.field() + dual
-        generated = size * _generate(prior, noisy / size, level)
-        if problem.ample:
-            dual = noisy - generated
-        else:  # what no sample sees comes from the prior at once, however weak the pull
-            estimate.restart(generated)
-        pull = problem.settings.prior_weight or PULL * objective.variance / (size * level) ** 2
-        fraction = START_SHARE + (1 - START_SHARE) * (index + 1) / rounds
-        last = index == rounds - 1 and not problem.ample
-        for misfit in estimate.descend(steps * (LAST_ROUND if last else 1), generated - dual, pull):
+    objective.tv_share = tv_share
+    turns = Alternation(estimate)
+    rounds = round(turns.rounds * EFFORT[problem.settings.effort])
+    anchors: deque[Tensor] = deque(maxlen=VIEWS)
+    for index in range(rounds):
+        fraction = START_SHARE + (1 - START_SHARE) * index / rounds
+        for misfit in turns.descend():
             yield Step("Refining the image", fraction, misfit, estimate.field)
-
-
-def _generate(prior: GeneralPrior, fields: Tensor, level: float) -> Tensor:
-    parts = torch.stack([fields.real, fields.imag], 1)
-    clean = prior.autoencoder(parts, parts.new_full((len(parts), 1, 1, 1), level))
-    return torch.complex(clean[:, 0], clean[:, 1])
+        turns.restore(network, turns.question(), index % VIEWS)
+        anchors.append(turns.anchor)
+    # The network errs differently in each view.
+    turns.anchor = torch.stack(list(anchors)).mean(0)
+    pull = LAST_PULL / (1 + (FAINT_NOISE / turns.noise) ** 2)
+    if problem.settings.prior_weight:
+        pull = problem.settings.prior_weight / problem.density
+    for misfit in turns.descend(pull, 1 if problem.ample else LAST_LENGTH):
+        yield Step("Refining the image", 1.0, misfit, estimate.field)

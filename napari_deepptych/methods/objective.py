@@ -22,6 +22,8 @@ TV_STRENGTH = 0.9
 # Where the noise is weaker than this share of the image's contrast, texture outweighs it, and λ₂
 # falls with the noise's square.
 TV_TAPER = 0.1
+# A calibrated model is never exact, and its errors do not fade with the noise: it keeps this much.
+CALIBRATED_TAPER = 0.8
 # Gradients below this share of the pixel noise count quadratically, which speeds the descent.
 TV_ROUNDING, MAX_ROUNDING = 0.5, 0.01
 # Noise makes amplitudes negative, and the misfit a cone there, on which a line search stalls.
@@ -64,6 +66,7 @@ class Objective:
         """
         samples, noise = self.problem.samples, self.problem.noise
         variance = trend * misfit / max(samples - fitted, samples / 4)
+        variance = max(variance, self.problem.shot_variance)
         self.variance = max(noise**2 if noise else variance, MIN_VARIANCE)
 
     def minimise(
@@ -82,8 +85,11 @@ class Objective:
         if self.poster:
             return (POSTER_TV_WEIGHT if weight is None else weight) * variation.square()
         if weight is None:
-            # A calibrated model is never exact, and its errors do not fade with the noise.
-            taper = 1.0 if problem.start is not None else noise / math.hypot(noise, TV_TAPER)
+            taper = (
+                CALIBRATED_TAPER
+                if problem.start is not None
+                else noise / math.hypot(noise, TV_TAPER)
+            )
             weight = self.tv_share * TV_STRENGTH * problem.density * noise * taper
         return weight * variation
 

@@ -61,6 +61,11 @@ class Problem:
         """The number of measured samples."""
         return sum(model.samples for model in self.models)
 
+    @property
+    def shot_variance(self) -> float:
+        """The noise of a bright sample, where photons are counted; otherwise 0."""
+        return max(model.shot_variance for model in self.models)
+
     @cached_property
     def energy(self) -> float:
         """Σ y²."""
@@ -68,8 +73,17 @@ class Problem:
 
     @cached_property
     def coverage(self) -> Tensor:
-        """(channels, rows, columns): how many measured samples see each frequency."""
-        return torch.stack([model.coverage for model in self.models])
+        """(channels, rows, columns): how many measured samples see each frequency.
+
+        They are counted as if the guard band were measured like the interior.
+        """
+        return torch.stack([model.coverage for model in self.models]) / self.filled
+
+    @cached_property
+    def filled(self) -> float:
+        """The share of the field that is its interior."""
+        whole = self.models[0].coverage
+        return whole[self.interior].numel() / whole.numel()
 
     @cached_property
     def density(self) -> float:
@@ -80,7 +94,7 @@ class Problem:
     def redundancy(self) -> float:
         """Measured samples per real unknown inside the synthetic aperture."""
         unknowns = int(self.coverage.count_nonzero()) * (2 if self.specimen == "complex" else 1)
-        return self.samples / max(1, unknowns)
+        return self.samples / max(1, unknowns * self.filled)
 
     @property
     def ample(self) -> bool:
@@ -107,7 +121,7 @@ class Problem:
         """What one (1, channels, rows, columns) field leaves of each frame."""
         energies = torch.cat([model.energies for model in self.models])
         counts = torch.cat([model.counts for model in self.models])
-        return Residuals.read(self.moments(fields)[2, 0], energies, counts)
+        return Residuals.read(self.moments(fields)[2, 0], energies, counts, self.shot_variance)
 
     def noise_variance(self, fields: Tensor) -> float:
         """The noise that the residual of such a field shows."""

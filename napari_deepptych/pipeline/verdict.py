@@ -60,7 +60,7 @@ def report_on(
 
     `residuals`, end to end, are those of the frames that `used` lists for each channel of `count`.
     """
-    squares, energies, _ = np.concatenate(residuals, axis=1)
+    squares, energies, _ = np.concatenate([one[:3] for one in residuals], axis=1)
     misfits = np.full(len(used) * count, None)
     places = np.concatenate([frames + channel * count for channel, frames in enumerate(used)])
     misfits[places] = np.sqrt(squares / np.maximum(energies, 1e-12)).tolist()

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..atomic import PathLike
-from .autoencoder import Autoencoder
 from .deviation import Deviation
+from .restorer import Restorer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,7 +79,7 @@ class ClassPrior(Prior):
 class GeneralPrior(Prior):
     """A fully convolutional prior of complex fields."""
 
-    autoencoder: Autoencoder = field(repr=False)
+    restorer: Restorer = field(repr=False)
 
 
 def _is_on(part: Tensor | nn.Module, device: torch.device) -> bool:

@@ -13,10 +13,10 @@ from torch import Tensor
 from ..atomic import PathLike, atomic_path
 from ..errors import InputError
 from ..settings import SHIPPED_PRIORS
-from .autoencoder import Autoencoder
 from .deviation import Deviation
 from .networks import Architecture, Generator
 from .prior import ClassPrior, GeneralPrior, Prior
+from .restorer import Restorer
 
 FORMAT_KEY, FORMAT_VERSION = "deepptych-prior", 1
 MAX_BYTES = 2 << 30
@@ -26,8 +26,8 @@ WEIGHTS = Path(__file__).parent / "weights"
 def write_prior(prior: Prior, path: PathLike, *, overwrite: bool) -> None:
     """Store a prior; its main network goes in half precision."""
     if isinstance(prior, GeneralPrior):
-        architecture, tensors = {"width": prior.autoencoder.width}, {}
-        weights = prior.autoencoder.state_dict(prefix="autoencoder.")
+        architecture, tensors = {"width": prior.restorer.width}, {}
+        weights = prior.restorer.state_dict(prefix="restorer.")
     elif isinstance(prior, ClassPrior) and isinstance(prior.generator, Generator):
         architecture = asdict(prior.generator.architecture)
         tensors = prior.deviation.state_dict(prefix="deviation.") | {"starts": prior.starts}
@@ -82,9 +82,9 @@ def _read(path: Path, name: str) -> Prior:
     about = {"summary": header["summary"], "provenance": header["provenance"], "name": name}
     if "starts" not in tensors:
         with torch.device("meta"):
-            autoencoder = Autoencoder(**header["architecture"])
-        _fill({"autoencoder": autoencoder}, tensors)
-        return GeneralPrior(autoencoder=autoencoder, **about)
+            restorer = Restorer(**header["architecture"])
+        _fill({"restorer": restorer}, tensors)
+        return GeneralPrior(restorer=restorer, **about)
     starts, layout = tensors.pop("starts"), Architecture(**header["architecture"])
     with torch.device("meta"):
         generator = Generator(layout)

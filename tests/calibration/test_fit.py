@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -29,8 +31,12 @@ def estimate(bench):
     return estimate
 
 
-@pytest.mark.parametrize("part", ["spectrum", "gains", "backgrounds", "shading", *PUPIL_PARTS])
-def test_the_hand_written_gradient_matches_finite_differences(estimate, part):
+@pytest.mark.parametrize(
+    ("part", "shot_variance"),
+    [("shading", 0), *product(["spectrum", "gains", "backgrounds", *PUPIL_PARTS], [0, 1e-3])],
+)
+def test_the_hand_written_gradient_matches_finite_differences(estimate, part, shot_variance):
+    estimate.shot_variance = shot_variance
     fit = Fit(estimate, FRAMES, PUPIL_PARTS)
     value = torch.zeros_like(fit.unchanged[part], requires_grad=True)
     (slope,) = torch.autograd.grad(fit.loss({part: value}), value)

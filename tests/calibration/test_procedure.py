@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import napari_deepptych as dp
+from napari_deepptych.calibration import quality
 from napari_deepptych.calibration.quality import wraps_around
 
 GOOD = 0.03  # the bench's uncalibrated errors are 0.1 and more
@@ -187,3 +188,27 @@ def test_a_run_stopped_while_calibrating_keeps_its_estimate(bench, stack):
 def test_cuda_calibrates_as_the_cpu_does(bench, askew, calibrated):
     result = reconstruct(askew[0], device="cuda")
     assert bench.error(result.field, calibrated.field) < GOOD / 2
+
+
+@pytest.fixture(scope="module")
+def dim(bench):
+    """About 60 photons per pixel in the bright field, and less than one in the dark field."""
+    return bench.record(brightness=0.003)
+
+
+def test_counting_photons_lowers_the_error_in_dim_light(bench, dim, monkeypatch):
+    counted = reconstruct(dim, method="fp-tv")
+    monkeypatch.setattr(quality, "FEW_PHOTONS", 0)
+    assert counted.report.trusted
+    assert bench.error(counted.field) < 0.95 * bench.error(reconstruct(dim, method="fp-tv").field)
+
+
+def test_the_general_prior_beats_total_variation_in_dim_light(bench, dim):
+    plain, general = reconstruct(dim, method="fp-tv"), reconstruct(dim, prior="general")
+    assert general.report.trusted
+    assert bench.error(general.field) < 0.95 * bench.error(plain.field)
+
+
+@pytest.mark.parametrize("method", ["iera", "copram"])
+def test_projections_stay_stable_on_counted_photons(bench, dim, method):
+    assert bench.error(reconstruct(dim, method=method).field) < 0.25

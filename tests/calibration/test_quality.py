@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 import napari_deepptych as dp
-from napari_deepptych.calibration.quality import noise_variances, saturated, structure, wraps_around
+from napari_deepptych.calibration.quality import (
+    noise_variances,
+    photon_size,
+    saturated,
+    structure,
+    wraps_around,
+)
 
 
 def test_noise_is_read_beside_the_signal_and_around_gaps(bench):
@@ -31,3 +37,16 @@ def test_a_twelve_bit_ceiling_is_found_but_a_blank_simulation_is_not_saturated(b
     counts = np.minimum(stack.frames / 7, 4095).astype(np.uint16)
     np.testing.assert_array_equal(saturated(stack.replace(frames=counts)), counts == 4095)
     assert not saturated(dp.simulate(np.ones((32, 32)), bench.board(), upsample=2)).any()
+
+
+@pytest.mark.parametrize(
+    ("brightness", "offset", "read_noise", "expected"),
+    [(0.003, 0, 0, 3), (0.003, 0, 2, 0), (0.003, 100, 2, 0), (10, 0, 0, 0)],
+    ids=["few photons", "dark level removed", "black level", "many photons"],
+)
+def test_photons_are_counted_only_where_few_show_shot_noise_alone(
+    bench, brightness, offset, read_noise, expected
+):
+    frames = 3 * bench.record(brightness=brightness).frames
+    frames += np.random.default_rng(0).normal(offset, read_noise, frames.shape)
+    assert photon_size(frames, np.isfinite(frames)) == pytest.approx(expected, rel=0.25)

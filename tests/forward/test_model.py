@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import poisson
 
 import napari_deepptych as dp
 from napari_deepptych.devices import available_devices
 from napari_deepptych.forward import detectors
-from napari_deepptych.forward.model import spectrum_of
+from napari_deepptych.forward.model import Model, spectrum_of
+from napari_deepptych.forward.windows import Windows
 from napari_deepptych.pipeline.prepare import prepare
 
 LEDS = np.array([[0, 0], [0.07, -0.02], [-0.13, 0.16], [0.4, 0]])
@@ -119,3 +121,25 @@ def test_the_adjoint_is_the_adjoint(case):
 def test_the_path_follows_from_the_share_kept(ratio, path):
     stack = dp.simulate(np.ones((64, 64)), dp.CameraArray(grid=(9, 9), aperture_px=16), ratio)
     assert type(prepare(stack, 1, torch.device("cpu")).models[0].detectors[0]) is PATHS[path]
+
+
+def test_counted_photons_have_poissons_likelihood(device):
+    optics, shape, upsample = SETUPS["leds"]
+    guesses = random_field((2, shape[0] * upsample, shape[1] * upsample), 6)
+    rates = numpy_frames(guesses[0], optics, upsample) ** 2
+    counts = np.random.default_rng(0).poisson(rates + 0.1)
+    mask = np.random.default_rng(1).random(counts.shape) < 0.8
+    windows = Windows.of_optics(optics, shape, upsample, device)
+    model = Model(windows, np.sqrt(counts, dtype="f"), mask, np.full(4, 0.1), shot_variance=0.25)
+
+    def deviance(guess):
+        predicted = numpy_frames(guess, optics, upsample) ** 2 + 0.1
+        return 2 * (poisson.logpmf(counts, counts) - poisson.logpmf(counts, predicted))[mask].sum()
+
+    field = torch.tensor(guesses[1:], dtype=torch.cfloat, device=device, requires_grad=True)
+    misfit = model.misfit(spectrum_of(field))
+    misfit.backward()
+    assert 4 * misfit.item() == pytest.approx(deviance(guesses[1]), rel=1e-4)
+    ahead, behind = (deviance(guesses[1] + step * guesses[0]) for step in (1e-6, -1e-6))
+    slope = np.vdot(field.grad.cpu().numpy(), guesses[0]).real
+    assert 4 * slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-3)

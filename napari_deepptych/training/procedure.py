@@ -14,17 +14,18 @@ from torch import Tensor, nn
 from ..atomic import require_writable
 from ..devices import choose_device
 from ..errors import InputError
+from ..priors.deviation import fit_deviation
+from ..priors.networks import Architecture
+from ..priors.prior import ClassPrior, GeneralPrior, Prior
 from ..settings import TrainingSettings
-from .deviation import fit_deviation
+from .general import General
 from .images import gather
-from .learners import TRIAL_NOISE, General, LatentLearner, Vae
-from .networks import Architecture
-from .prior import ClassPrior, GeneralPrior, Prior
+from .learners import LatentLearner, Vae
 from .projection import nearest, project, psnr_db
+from .specimens import PATCH
 from .trainer import Trainer
 
 STARTS = 32
-GENERAL_PATCH = 48
 # Steps to project an image onto a generator, from an encoder's guess and without one.
 ENCODED_STEPS, SEARCHED_STEPS = 30, 100
 VALIDATIONS, MAX_VALIDATION_GAP_S = 20, 30.0
@@ -33,6 +34,8 @@ ASSESSMENT_SHARE = 0.05
 MIN_ASSESSED, MAX_ASSESSED = 16, 500
 # A generator must come this much closer to unseen images than their mean does to be of use.
 USEFUL_GAIN_DB = 3.0
+# A general prior must beat total variation by this much.
+USEFUL_OVER_TV_DB = 0.5
 
 
 class TrainingProgress(NamedTuple):
@@ -54,11 +57,12 @@ class Training:
             self.checkpoint = require_writable(settings.checkpoint, overwrite=True)
         size, patches = settings.size, settings.patches
         if settings.kind == "general":
-            size, patches = size or GENERAL_PATCH, True
+            size, patches = PATCH, True
         data = gather(images, size=size, patches=patches, seed=settings.seed)
         latent_size = settings.latent_size or 16 * round(math.sqrt(math.prod(data.shape)) / 9.2)
         architecture = Architecture(*data.shape, latent_size, settings.width)
         self.trainer = Trainer(data, settings.kind, architecture, device, settings.seed)
+        self.trainer.learner.half_precision = settings.half_precision
         if self.checkpoint and self.checkpoint.exists():
             self.trainer.resume(self.checkpoint)
         self._validated = self.trainer.steps or None
@@ -94,15 +98,14 @@ class Training:
         if isinstance(best, LatentLearner):
             return self._class_prior(best, provenance)
         assert isinstance(best, General)
-        noisy = -20 * math.log10(TRIAL_NOISE)
         summary = _summary(
-            f"The prior restores fields that it has not seen from {noisy:.1f} dB to "
-            f"{trainer.best_db:.1f} dB PSNR.",
-            trainer.best_db - noisy,
+            f"In simulated reconstructions of fields that it has not seen, the prior gains "
+            f"{trainer.best_db:.1f} dB over total variation.",
+            trainer.best_db >= USEFUL_OVER_TV_DB,
             trainer.images.notes,
         )
         return GeneralPrior(
-            autoencoder=copy.deepcopy(best.autoencoder), summary=summary, provenance=provenance
+            restorer=copy.deepcopy(best.restorer), summary=summary, provenance=provenance
         )
 
     def _class_prior(self, best: LatentLearner, provenance: dict[str, Any]) -> ClassPrior:
@@ -214,7 +217,7 @@ def _assessed(
     summary = _summary(
         f"The generator represents images that it has not seen at {score:.1f} dB PSNR; "
         f"their mean alone reaches {baseline:.1f} dB.",
-        score - baseline,
+        score - baseline >= USEFUL_GAIN_DB,
         notes,
     )
     return ClassPrior(
@@ -226,6 +229,6 @@ def _assessed(
     )
 
 
-def _summary(measured: str, gain_db: float, notes: list[str]) -> str:
+def _summary(measured: str, useful: bool, notes: list[str]) -> str:
     advice = "That is a poor prior: train for longer, or on more images."
-    return " ".join([measured, *([] if gain_db >= USEFUL_GAIN_DB else [advice]), *notes])
+    return " ".join([measured, *([] if useful else [advice]), *notes])

@@ -1,15 +1,11 @@
 """What each kind of prior does with one batch of images."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from .autoencoder import Autoencoder
-from .networks import Architecture, Generator, analyser
+from ..priors.networks import Architecture, Generator, analyser
 from .projection import nearest, project, psnr_db
-from .specimens import random_fields
 
 # Residuals are correlated over about this many pixels, so each counts that much less against
 # the latent's KL term. Higher gives tidier samples, lower a closer fit.
@@ -17,10 +13,6 @@ RESIDUAL_REDUNDANCY = 4.0
 # The critic's gradient penalty is paid on every n-th step only, n times over.
 PENALTY_INTERVAL = 8
 PENALTY_WEIGHT = 0.5
-# The noise, on fields of modulus 1, that a general prior learns to remove, and is scored at.
-NOISE_RANGE, TRIAL_NOISE = (0.005, 0.3), 0.05
-# Removing all but this share of the noise's power earns no more: blank patches must not dominate.
-EASY_PATCH = 0.03
 
 
 class Learner(nn.Module):
@@ -29,6 +21,7 @@ class Learner(nn.Module):
     rate: float
     momenta: tuple[float, float]
     batch = 32
+    half_precision = False
 
     def start_from(self, images: Tensor) -> None:
         """Adapt fresh weights to a first batch."""
@@ -37,8 +30,15 @@ class Learner(nn.Module):
         """Accumulate the gradients of one batch."""
         raise NotImplementedError
 
+    def left_to_adam(self) -> list[nn.Parameter]:
+        """The weights that `descend` does not move."""
+        return list(self.parameters())
+
+    def descend(self, rate: float) -> None:
+        """Move the others along their gradients."""
+
     def score(self, unseen: Tensor, probes: Tensor) -> float:
-        """PSNR in dB on images held out of training."""
+        """How well it does on images held out of training, in dB."""
         raise NotImplementedError
 
     def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
@@ -119,46 +119,3 @@ class Gan(LatentLearner):
     def score(self, unseen: Tensor, probes: Tensor) -> float:
         starts = nearest(self.generator, unseen, probes)
         return psnr_db(self.generator(project(self.generator, unseen, starts, 20)), unseen)
-
-
-class General(Learner):
-    """A denoising autoencoder of complex fields, which are made up from real images if need be."""
-
-    rate, momenta, batch = 1e-3, (0.9, 0.99), 16
-
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.autoencoder = Autoencoder(architecture.width)
-
-    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
-        fields = random_fields(images, random)
-        noise = NOISE_RANGE[0] * (NOISE_RANGE[1] / NOISE_RANGE[0]) ** torch.rand(
-            len(fields), 1, 1, 1, generator=random
-        ).to(fields.device)
-        error = (self._denoised(fields, noise, random) - fields) / noise
-        (error.square().mean((1, 2, 3)) + EASY_PATCH).log().mean().backward()
-        nn.utils.clip_grad_norm_(self.parameters(), 1.0)
-
-    def score(self, unseen: Tensor, probes: Tensor) -> float:
-        return psnr_db(*self._trial(unseen))
-
-    def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
-        return (self._trial(unseen)[0].norm(dim=1, keepdim=True) / 1.5).clamp(max=1)
-
-    def _trial(self, unseen: Tensor) -> tuple[Tensor, Tensor]:
-        random = torch.Generator().manual_seed(0)
-        fields = random_fields(unseen, random)
-        noise = fields.new_full((len(fields), 1, 1, 1), TRIAL_NOISE)
-        return self._denoised(fields, noise, random), fields
-
-    def _denoised(self, fields: Tensor, noise: Tensor, random: torch.Generator) -> Tensor:
-        white = torch.randn(fields.shape, generator=random).to(fields.device)
-        denoised: Tensor = self.autoencoder(fields + noise * white, noise)
-        return denoised
-
-
-LEARNERS: dict[str, Callable[[Architecture], Learner]] = {
-    "vae": Vae,
-    "gan": Gan,
-    "general": General,
-}

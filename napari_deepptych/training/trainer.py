@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,10 +14,16 @@ from torch import Tensor
 
 from ..atomic import atomic_path
 from ..errors import InputError
+from ..priors.networks import Architecture, initialised
+from .general import General
 from .images import TrainingSet
-from .learners import LEARNERS, Learner
-from .networks import Architecture, initialised
+from .learners import Gan, Learner, Vae
 
+LEARNERS: dict[str, Callable[[Architecture], Learner]] = {
+    "vae": Vae,
+    "gan": Gan,
+    "general": General,
+}
 WARM_UP_STEPS = 100
 # The weights that are judged and kept are an average over about this many recent steps.
 AVERAGING_STEPS = 200
@@ -45,7 +52,7 @@ class Trainer:
         self.average = copy.deepcopy(self.learner).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
         self.optimiser = torch.optim.Adam(
-            self.learner.parameters(), betas=self.learner.momenta, fused=True
+            self.learner.left_to_adam(), betas=self.learner.momenta, fused=True
         )
         count = max(8, min(128, VALIDATION_PIXELS // math.prod(images.shape)))
         self.unseen = images.batch(count, self.random, unseen=True).to(device)
@@ -57,10 +64,11 @@ class Trainer:
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS) * min(1, 2 * (1 - fraction))
         self.optimiser.param_groups[0]["lr"] = rate * self.learner.rate
         batch = self.images.batch(self.learner.batch, self.random)
-        self.optimiser.zero_grad()
+        self.learner.zero_grad()
         batch = batch.to(self.device, memory_format=torch.channels_last)
         self.learner.gradients(batch, self.random, self.steps)
         self.optimiser.step()
+        self.learner.descend(rate * self.learner.rate)
         self.steps += 1
         weight = max(1 / AVERAGING_STEPS, 10 / (self.steps + 9))
         for mean, now in zip(self.average.parameters(), self.learner.parameters(), strict=True):
@@ -101,7 +109,7 @@ class Trainer:
         self.random.set_state(tensors["random"])
         for name, weight in self._weights().items():
             weight.copy_(tensors[name])
-        for index, parameter in enumerate(self.learner.parameters()):
+        for index, parameter in enumerate(self.learner.left_to_adam()):
             # The fused optimiser needs its moments laid out in memory like their parameter.
             self.optimiser.state[parameter] = {
                 name: torch.empty_like(parameter).copy_(tensors[f"optimiser.{index}.{name}"])

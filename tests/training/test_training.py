@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from skimage.io import imsave
 
 import napari_deepptych as dp
+from napari_deepptych.training import general
 
 ARRAY = dp.CameraArray(grid=(5, 5), aperture_px=10)
 
@@ -107,10 +109,27 @@ def test_any_module_can_be_a_prior(examples, blobs, tmp_path):
         prior.save(tmp_path / "spot.safetensors")
 
 
-@pytest.mark.parametrize("phase", [0, 1j])
-def test_a_general_prior_learns_from_pictures_or_fields(phase, blobs, trained, tmp_path):
-    images = blobs * np.exp(phase * blobs)
-    prior = trained(images, 250, kind="general", size=24, width=8).result()
-    assert "poor" not in prior.summary
+@pytest.fixture(scope="module")
+def tissue():
+    noise = np.random.default_rng(0).normal(size=(864, 864))
+    return 0.6 + 0.3 * np.tanh(60 * ndimage.gaussian_filter(noise, 5))
+
+
+def test_a_general_prior_learns_to_beat_total_variation(tissue, trained):
+    training = trained(tissue * np.exp(1j * tissue), 160, kind="general", width=4)
+    assert "over total variation" in training.result().summary
+    assert training.trainer.best_db > 0.2  # an untrained network changes nothing, and scores 0
+
+
+def test_a_general_prior_is_resumed_saved_and_used(tissue, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(general, "TRIALS", 1)
+    settings = {"kind": "general", "width": 4, "checkpoint": str(tmp_path / "run.safetensors")}
+    trained(tissue, 3, **settings).result()
+    prior = trained(tissue, 2, **settings).result()
+    assert prior.provenance["steps"] == 5
     prior.save(tmp_path / "general.safetensors")
-    assert dp.load_prior(tmp_path / "general.safetensors").shape is None
+    stack = dp.simulate(tissue[:40, :44], ARRAY, 0.1, 0.02)
+    kept, saved = (
+        dp.reconstruct(stack, prior=p) for p in (prior, tmp_path / "general.safetensors")
+    )
+    np.testing.assert_allclose(saved.amplitude, kept.amplitude, atol=0.02)

@@ -1,0 +1,1 @@
+"""Making priors: images, learners, and the run that trains them."""

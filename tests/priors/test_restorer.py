@@ -1,0 +1,16 @@
+import pytest
+import torch
+
+import napari_deepptych as dp
+from napari_deepptych.priors.restorer import CONDITIONS
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (37, 50)])
+def test_a_constant_phase_passes_through_the_network_at_any_size(shape):
+    network, random = dp.load_prior("general").restorer, torch.Generator().manual_seed(0)
+    anchor, fitted = 1 + 0.05 * torch.randn(2, 1, *shape, dtype=torch.cfloat, generator=random)
+    numbers, turn = (torch.tensor([0.05]), torch.zeros(1, CONDITIONS)), 0.6 - 0.8j
+    answer = network(fitted, anchor, *numbers)
+    assert (answer - anchor).abs().mean() > 1e-3
+    turned = network(turn * fitted, turn * anchor, *numbers)
+    torch.testing.assert_close(turned, turn * answer, atol=1e-4, rtol=0)
