@@ -28,7 +28,7 @@ STIFFNESS, FREE, FIXED = 0.03, 1e-9, 1e9
 # are far smaller than a tile's terms, so they stand against less.
 STEP_COSTS = (FREE, *6 * [1e-4], FREE, 1e-3)
 PHASE_COSTS = (FREE, *6 * [STIFFNESS], FREE, 1e-3)
-# Sweeps leave no bowl, and what a tile's border gets wrong must not be taken for one.
+# Fast effort leaves no bowl, and what a tile's border gets wrong must not be taken for one.
 FLAT_STEP_COSTS = (FREE, *6 * [1e-3], FIXED, FIXED)
 FLAT_PHASE_COSTS = (FREE, *6 * [10 * STIFFNESS], FIXED, FIXED)
 GAIN_COSTS = (*7 * [STIFFNESS], FIXED, FIXED)

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from dask.delayed import delayed
-
 from ..errors import InputError
 from ..progress import Progress
 from ..result import Reconstruction
@@ -100,6 +98,8 @@ class Pool(Generic[Key]):
 
     def submit(self, keys: Sequence[Key], task: Task) -> None:
         """Start a task, which has an outcome for each key."""
+        from dask.delayed import delayed  # slow to import, and small stacks do without
+
         client = self._client
         job = delayed(_Work(task), pure=False)(POLL_SECONDS if client is None else None)
         self._running[tuple(keys)] = job if client is None else client.compute(job)

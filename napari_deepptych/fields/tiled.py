@@ -133,7 +133,8 @@ class Tiling:
         self.finished = True
 
     def _blended(self) -> Iterator[tuple[Window, np.ndarray]]:
-        light: Light = "flat" if self._swept else "curved" if self._curved else "unknown"
+        fast = self.settings.effort == "fast"
+        light: Light = "flat" if fast else "curved" if self._curved else "unknown"
         return blended(self.plan, self.tiles, self.upsample, light)
 
     def _solve_tiles(self) -> Iterator[Progress]:
