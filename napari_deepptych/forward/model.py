@@ -16,7 +16,7 @@ from .windows import Windows
 TINY_POWER = 1e-16
 # Counted photons are fitted on a background of this many. Less draws more from the darkest
 # frames, but trusts the prediction of a dark pixel more than it deserves.
-PHOTON_PEDESTAL = 0.1
+PHOTON_PEDESTAL = 0.05
 
 
 def spectrum_of(field: Tensor) -> Tensor:
