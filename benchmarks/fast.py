@@ -20,6 +20,7 @@ import numpy as np
 import torch
 import typer
 from microscope import CASES, described, quarter_of
+from microscope_ptylab import PASSES
 from torch.overrides import TorchFunctionMode
 
 import napari_deepptych as dp
@@ -27,6 +28,8 @@ from napari_deepptych.fields.plan import Plan
 
 app = typer.Typer(add_completion=False)
 SCOPE = simulator.Microscope()
+# PtyLab is best after 8 or 16 passes, by turns. Times are compared with the quicker.
+COMPARED_PASSES = 8
 
 
 def timed(work: Callable, repeats: int = 1) -> tuple[float, object]:
@@ -82,13 +85,13 @@ def error_of_repeats(result: dp.Reconstruction, truth: np.ndarray) -> float:
 
 
 def row(name: str, error: float, seconds: float, ffts: float, peer_seconds: float) -> None:
-    cells = f"{error:.4f} | {seconds:.3f} | 1/{peer_seconds / seconds:.1f} | {seconds / ffts:.1f}"
+    cells = f"{error:.4f} | {seconds:.3f} | {peer_seconds / seconds:.1f} | {seconds / ffts:.1f}"
     print(f"| {name} | {cells} |", flush=True)
 
 
 @app.command()
 def peer(seeds: int = 3, side: int = 1024, repeats: int = 3) -> None:
-    """The plain case and a whole field of it, with PtyLab at its best number of passes."""
+    """The plain case and a whole field of it, beside PtyLab after each number of passes."""
     field = simulator.specimen(SCOPE)
     truth = simulator.visible_truth(SCOPE, field, SCOPE.sines())
     recorded = [simulator.record(SCOPE, field, seed=seed)[0] for seed in range(seeds)]
@@ -99,17 +102,17 @@ def peer(seeds: int = 3, side: int = 1024, repeats: int = 3) -> None:
         ours.append((simulator.errors(result.field, truth)[0], seconds))
         stages = microscope_ptylab.reconstruct(SCOPE, frames, SCOPE.sines())
         scores = [(simulator.errors(estimate, truth)[0], taken) for estimate, taken in stages]
-        best = scores.index(min(scores))
-        theirs.append((*scores[best], microscope_ptylab.PASSES[best]))
+        theirs.append(scores + [(np.nan, np.nan)] * (len(PASSES) - len(scores)))  # it can diverge
         listed = ", ".join(f"{error:.4f} in {taken:.2f} s" for error, taken in scores)
         print(f"seed {seed}: {ours[-1][0]:.4f} in {seconds:.3f} s; PtyLab {listed}", flush=True)
 
-    (error, seconds), (peer_error, peer_seconds, passes) = np.median(ours, 0), np.median(theirs, 0)
+    (error, seconds), medians = np.median(ours, 0), np.nanmedian(theirs, 0)
+    peer_seconds = medians[PASSES.index(COMPARED_PASSES), 1]
     one_fft = timed(partial(np.fft.fft2, recorded[0][0].astype(np.complex64)), 99)[0]
     print(f"\n{torch.get_num_threads()} threads; seconds are for 225 frames of {SCOPE.side}²\n")
-    print("| | error | seconds | of PtyLab's | over its FFTs alone |\n" + "| --- " * 5 + "|")
-    peer_ffts = 2 * passes * len(recorded[0]) * one_fft
-    row(f"PtyLab, {passes:g} passes", peer_error, peer_seconds, peer_ffts, peer_seconds)
+    print("| | error | seconds | times quicker | over its FFTs alone |\n" + "| --- " * 5 + "|")
+    for passes, scores in zip(PASSES, medians, strict=True):
+        row(f"PtyLab, {passes} passes", *scores, 2 * passes * SCOPE.leds**2 * one_fft, peer_seconds)
     row("one stack", error, seconds, fft_seconds(partial(fast, recorded[0])), peer_seconds)
 
     whole = partial(fast, repeated(recorded[0], side))

@@ -22,8 +22,9 @@ Window = tuple[slice, slice]
 # Larger tiles waste less on overlaps; smaller ones follow angles and pupil more closely. Sweeps
 # know the light's curvature within a tile, and so can take larger ones.
 LARGEST_TILE_PX, LARGEST_FAST_TILE_PX = 256, 304
-# 32 saves a quarter of the time, but leaves a tenth more error along seams.
-OVERLAP_PX = 48
+# 32 saves a quarter of the time, but leaves a tenth more error along seams, as 48 does along those
+# of the largest fast tiles.
+OVERLAP_PX, FAST_OVERLAP_PX = 48, 56
 # Neighbours fade into each other over this share of their overlap. Less leaves bands where their
 # slow phases differ; more lets in the errors along their borders.
 BLENDED_SHARE = 0.75
@@ -102,7 +103,8 @@ class Plan:
             radii = acquisition.optics.pupils(shape).radii
             usual = LARGEST_FAST_TILE_PX if fast else LARGEST_TILE_PX
             size = max(usual, math.ceil((LEAST_RADIUS / radii * shape).max()))
-        overlap = settings.overlap_px or min(OVERLAP_PX, max(8, size // 3))
+        most = FAST_OVERLAP_PX if fast else OVERLAP_PX
+        overlap = settings.overlap_px or min(most, max(8, size // 3))
         if size < max(shape) and 2 * overlap > size:
             raise InputError(
                 f"Tiles of {size} pixels cannot overlap by {overlap}. "
