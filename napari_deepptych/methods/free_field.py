@@ -27,7 +27,7 @@ class FreeField:
             ones = self.passband.new_ones(len(every[0].index))
             self.passband *= torch.stack([windows.coverage(ones) > 0 for windows in every])
         self.slow = None
-        if problem.start is not None and problem.specimen != "amplitude":
+        if problem.specimen != "amplitude":
             self.slow = SlowPhase(self.spectrum, problem.models[0].windows.size)
 
     def field(self) -> Tensor:
