@@ -61,7 +61,7 @@ def simulated(seeds: int = 1, cases: str = "quarter,dim,plain", specimens: int =
                 frames, sines = simulator.record(scope, field, seed=seed, **CASES[case])
                 truth = simulator.visible_truth(scope, field, sines)
                 stack = described(scope, frames[kept], sines[kept])
-                result = dp.reconstruct(stack, prior="general", device="cpu")
+                result = dp.reconstruct(stack, device="cpu")
                 fields = [*fields_under_tv(stack, result.upsample), result.field]
                 rows.append(
                     [*(simulator.errors(f, truth)[0] for f in fields), result.report.seconds]
@@ -79,7 +79,7 @@ def smears(folder: Path) -> None:
     """From a quarter of the LEDs: the distance to each full-data result, and the unused frames."""
     print("| stack | method | to full TV | to full general | unused frames | hidden blocks |")
     print("| --- " * 6 + "|")
-    methods = {"TV": {"method": "fp-tv"}, "general": {"prior": "general"}}
+    methods = {"TV": {"method": "fp-tv"}, "general": {}}
     for name in stacks.SMEARS:
         stack = stacks.load(folder, name)
         even = (grid_steps((15, 15), "spiral", "right").round() % 2 == 0).all(1)

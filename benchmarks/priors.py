@@ -50,10 +50,10 @@ def main(mnist: Path, count: int = 100) -> None:
     images = [picture(name, 64) for name in PICTURES]
     for title, case in CASES.items():
         stacks = [Array(18.7, 5.6).record(image, *case, seed) for seed, image in enumerate(images)]
-        for prior in (None, "general"):
-            results = [dp.reconstruct(stack, prior=prior).amplitude for stack in stacks]
-            psnr = np.mean(list(map(psnr_db, results, images)))
-            print(f"{title}, {prior or 'fp-tv'}: {psnr:.1f} dB")
+        for method in ("fp-tv", "deep-ptych+"):
+            results = [dp.reconstruct(stack, method).amplitude for stack in stacks]
+            psnr = np.array(list(map(psnr_db, results, images)))
+            print(f"{title}, {method}: {psnr.mean():.1f} dB, of {psnr.round(1)}")
     verdicts(mnist, count)
 
 

@@ -75,7 +75,7 @@ class Reconstruction:
     pupil : (rows, columns) complex64 array
         The centred pupil, on the spectrum's samples; colour adds a leading axis.
     settings : Settings
-        As run, with `method` and `upsample` filled in.
+        As run, with `method`, `prior` and `upsample` filled in.
     source : Acquisition or None
         What it was made from; None if it was read from a file.
     reliance : array shaped like `field`, or None

@@ -36,11 +36,12 @@ class Settings(Computation):
     """How to reconstruct. None means: chosen from the data."""
 
     method: Method | None = Field(
-        default=None, description="By default deep-ptych+ with a prior, and fp-tv without one."
+        default=None,
+        description="By default deep-ptych+, or at fast effort with no prior named, fp-tv.",
     )
     prior: str | None = Field(
         default=None,
-        description="For the Deep Ptych methods: a shipped prior's name, or a file.",
+        description="For the Deep Ptych methods: a shipped name or a file. By default general.",
     )
     effort: Literal["fast", "standard", "thorough"] = Field(
         default="standard", description="Trades time for accuracy. fast skips every search."
@@ -113,17 +114,23 @@ class Settings(Computation):
 
     @model_validator(mode="after")
     def _prior_matches_method(self) -> Self:
-        if self.method in PRIOR_METHODS and self.prior is None:
+        if self.method == "deep-ptych" and self.prior is None:
             raise ValueError(
-                f"{METHOD_TITLES[self.method]} needs a prior. Name one "
-                f"({', '.join(SHIPPED_PRIORS)} or a file), or use fp-tv, which needs none."
+                "Deep Ptych needs a prior of the specimen's class. Name one (digits, blood-cells "
+                "or a file), or leave the method open."
             )
         return self
 
     @property
     def chosen_method(self) -> Method:
         """The method that will run."""
-        return self.method or ("deep-ptych+" if self.prior else "fp-tv")
+        plain = self.effort == "fast" or self.tv_weight is not None or self.objective == "poster"
+        return self.method or ("fp-tv" if plain and not self.prior else "deep-ptych+")
+
+    @property
+    def chosen_prior(self) -> str | None:
+        """The prior that it will use."""
+        return (self.prior or "general") if self.chosen_method in PRIOR_METHODS else None
 
 
 class TrainingSettings(Computation):

@@ -26,8 +26,9 @@ SHADES = 5
 PEDESTAL = 1.0
 # Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
 FIRST_BACKGROUND = 0.7
-# The guard band in pixels, beyond what aberration displaces: wider is more exact and slower.
-GUARD = 12
+# The guard band in pixels, beyond what aberration displaces: wider is slower, and
+# up to about this width it makes the slow phase of the whole field more exact.
+GUARD = 24
 
 
 def guarded_shape(

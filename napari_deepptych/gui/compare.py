@@ -46,7 +46,8 @@ class CompareWidget(Dock):
             method: CheckBox(
                 text=title,
                 value=True,
-                tooltip=f"Include {title}." + " Needs a prior." * (method in PRIOR_METHODS),
+                tooltip=f"Include {title}."
+                + " Needs a prior of its class." * (method == "deep-ptych"),
             )
             for method, title in METHOD_TITLES.items()
         }
@@ -70,8 +71,8 @@ class CompareWidget(Dock):
         )
         buttons = row(self.simulate_button, self.run_button, self.stop_button)
         self.arrange(body, buttons, self.progress, self.message)
-        self.settings["prior"].changed.connect(self._offer_prior_methods)
-        self._offer_prior_methods()
+        self.settings["prior"].changed.connect(self._offer_latent_search)
+        self._offer_latent_search()
 
     def simulate(self) -> None:
         """Add the simulated stack as a layer."""
@@ -107,9 +108,8 @@ class CompareWidget(Dock):
         name, prior = layer.name, self.settings["prior"].value
         return lambda: simulated(np.asarray(pixels[index]), name, simulation, prior)
 
-    def _offer_prior_methods(self) -> None:
-        for method in PRIOR_METHODS:
-            self.methods[method].enabled = self.settings["prior"].value is not None
+    def _offer_latent_search(self) -> None:
+        self.methods["deep-ptych"].enabled = self.settings["prior"].value not in (None, "general")
 
     def _list(self, entry: Entry) -> None:
         index = self.table.rowCount()

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..io.arrangement import split_colours
 from ..io.contents import Stack
 from ..optics.instruments import POSTER_APERTURE_SHARE
-from ..settings import METHOD_TITLES, PRIOR_METHODS, Method, Settings
+from ..settings import METHOD_TITLES, Method, Settings
 from .jobs import Steps, Update, loading, paced
 
 # Larger images are shrunk to this side unless a size is given: every method stays quick.
@@ -112,8 +112,8 @@ def comparing(
     acquisition = stack.acquisition()
     yield Entry("truth", 0, picture=np.asarray(stack.truth), scores={})
     for index, method in enumerate(methods):
-        title, prior = METHOD_TITLES[method], settings.prior if method in PRIOR_METHODS else None
-        run = dp.Run(acquisition, settings.replace(method=method, prior=prior, upsample=1))
+        title = METHOD_TITLES[method]
+        run = dp.Run(acquisition, settings.replace(method=method, upsample=1))
         for update in paced(run, "misfit", None, stop):
             yield Update(title, (index + update.fraction) / len(methods))
         if stop.is_set():

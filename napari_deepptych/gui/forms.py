@@ -37,7 +37,7 @@ class Offer(ComboBox):
             self.reset_choices()
 
     def _titled(self, _: Any) -> list[tuple[str, Any]]:
-        return [(value or "none", value) for value in self._offered]
+        return [(value or AUTO, value) for value in self._offered]
 
     def _browse(self, value: str | None) -> None:
         if value == BROWSE:

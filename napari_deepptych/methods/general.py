@@ -30,6 +30,8 @@ PULL = 0.25
 LAST_PULL, FAINT_NOISE = 4.0, 0.01
 # With few samples the last descent is this many times longer, to fit them fully.
 LAST_LENGTH = 8
+# Samples that are fitted this closely, and are this many for each unknown, need no prior.
+EXACT_NOISE, EXACT_REDUNDANCY = 5e-4, 1.5
 
 
 class Question(NamedTuple):
@@ -100,7 +102,10 @@ def solve(problem: Problem, network: Restorer, tv_share: float) -> Iterator[Step
         yield step._replace(fraction=START_SHARE * step.fraction)
     objective.tv_share = tv_share
     turns = Alternation(estimate)
-    rounds = round(turns.rounds * EFFORT[problem.settings.effort])
+    if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
+        return
+    # More rounds than the network has rehearsed gain nothing.
+    rounds = round(turns.rounds * min(1, EFFORT[problem.settings.effort]))
     anchors: deque[Tensor] = deque(maxlen=VIEWS)
     for index in range(rounds):
         fraction = START_SHARE + (1 - START_SHARE) * index / rounds

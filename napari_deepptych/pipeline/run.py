@@ -13,7 +13,7 @@ from ..priors.prior import ClassPrior, Prior
 from ..priors.storage import load_prior
 from ..progress import Progress
 from ..result import Reconstruction
-from ..settings import PRIOR_METHODS, Settings
+from ..settings import Settings
 from .method_run import MethodRun
 from .sizing import choose_upsample
 from .swept import SweptRuns, sweeps_suffice
@@ -38,7 +38,9 @@ class Run:
             raise InputError("A general prior has no latent to search. Use it with deep-ptych+.")
         upsample = choose_upsample(acquisition, settings.upsample, prior)
         self.acquisition = acquisition
-        self.settings = settings = settings.replace(method=method, upsample=upsample)
+        self.settings = settings = settings.replace(
+            method=method, prior=settings.chosen_prior, upsample=upsample
+        )
         self._work: SweptRuns | MethodRun
         if sweeps_suffice(acquisition, settings):
             self._work = SweptRuns([acquisition], settings, device)
@@ -70,9 +72,8 @@ def named_prior(
 
 def prior_in_use(settings: Settings, prior: Prior | None) -> Prior | None:
     """The prior that the method will use, loaded unless it is given."""
-    if settings.prior and settings.chosen_method in PRIOR_METHODS:
-        return prior or load_prior(settings.prior)
-    return None
+    name = settings.chosen_prior
+    return (prior or load_prior(name)) if name else None
 
 
 def reconstruct(
@@ -86,8 +87,10 @@ def reconstruct(
     Parameters
     ----------
     method : {"deep-ptych", "deep-ptych+", "deep-ptych+tv", "copram", "iera", "fp-tv"}, optional
-        By default ``"fp-tv"``, which assumes no class of images; with a prior, ``"deep-ptych+"``.
+        By default ``"deep-ptych+"``. ``"fp-tv"`` uses no learned prior, and is the default at fast
+        effort, or with a `tv_weight` or the poster's `objective`, unless a prior is named.
     prior : shipped name, path or Prior, optional
+        By default ``"general"``, which assumes no class of images.
     **settings
         Any other field of `Settings`, such as `upsample`, `effort`, `device` or `seed`.
     """

@@ -55,7 +55,7 @@ def test_methods_are_shown_side_by_side_with_their_scores(viewer, dock, press):
     widget.methods["copram"].value = False
     press(widget, "Compare")
     titles = [widget.table.verticalHeaderItem(i).text() for i in range(widget.table.rowCount())]
-    assert titles == ["FP + (TV)", "IERA"]
+    assert titles == ["FP + (TV)", "Deep Ptych+", "Deep Ptych+ (TV)", "IERA"]
     truth, *results = (viewer.layers[f"photo {n}"] for n in ("truth", *titles))
     for index, layer in enumerate(results):
         psnr_db = -10 * np.log10(np.mean((layer.data - truth.data) ** 2))

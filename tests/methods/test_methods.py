@@ -114,7 +114,8 @@ def test_a_dot_unlike_any_digit_survives(noise, digit, array):
 def test_the_general_prior_helps_on_few_noisy_samples_of_a_photograph():
     truth = transform.resize(data.chelsea()[60:200, 120:280, 1], (45, 51))
     stack = dp.simulate(truth, dp.CameraArray(grid=(7, 7), aperture_px=14), 0.04, 0.01)
-    general, plain = (dp.reconstruct(stack, prior=prior) for prior in ("general", None))
+    general, plain = dp.reconstruct(stack), dp.reconstruct(stack, "fp-tv")
+    assert general.settings.prior == "general"
     assert dp.score(general, truth).psnr_db > dp.score(plain, truth).psnr_db + 0.5
     with pytest.raises(dp.InputError, match="no latent"):
         dp.reconstruct(stack, "deep-ptych", "general")
@@ -124,3 +125,21 @@ def test_fast_effort_keeps_a_matching_prior(digit, array):
     for seed in range(4):
         stack = dp.simulate(np.roll(digit, seed, 1), array, 0.01, seed=seed)
         assert not dp.reconstruct(stack, prior="digits", effort="fast").report.notes
+
+
+def test_the_general_prior_leaves_alone_what_the_samples_fix_exactly(digit, array):
+    stack = dp.simulate(digit, array, 0.2)
+    np.testing.assert_array_equal(dp.reconstruct(stack).field, dp.reconstruct(stack, "fp-tv").field)
+
+
+def test_a_speck_survives_the_general_prior():
+    truth, speck = np.full((48, 48), 0.6), np.s_[20:24, 30:34]
+    truth[speck] = 0.75
+    stack = dp.simulate(truth, dp.CameraArray(grid=(7, 7), aperture_px=14), 0.03, 0.01)
+    assert dp.reconstruct(stack).amplitude[speck].mean() - 0.6 > 0.7 * 0.15
+
+
+@pytest.mark.parametrize("asked", [{"effort": "fast"}, {"tv_weight": 0}, {"objective": "poster"}])
+def test_asking_for_speed_or_total_variation_leaves_the_prior_out(asked, digit, array):
+    settings = dp.Run(dp.simulate(digit, array, 0.03), dp.Settings(**asked)).settings
+    assert (settings.method, settings.prior) == ("fp-tv", None)

@@ -80,7 +80,7 @@ def test_an_led_stack_gets_the_pixels_that_its_aperture_needs():
     )
     truth = smooth((64, 64)) * np.exp(1j * smooth((64, 64), 1))
     result = dp.reconstruct(dp.simulate(truth, optics, upsample=2))
-    assert (result.settings.method, result.upsample, result.pixel_um) == ("fp-tv", 2, 1)
+    assert (result.settings.method, result.upsample, result.pixel_um) == ("deep-ptych+", 2, 1)
     assert dp.score(result, truth).psnr_db > 35
     assert result.report.trusted
 
