@@ -245,7 +245,7 @@ def cases(window: Window) -> Iterator[Case]:
             "simulate moon.npy -o out.tif --ratio 0.03 --overwrite",
             partial(comparing, "Simulate", side),
         )
-    yield Case("compare three methods at 32²", widget=partial(comparing, "Compare", 32))
+    yield Case("compare five methods at 32²", widget=partial(comparing, "Compare", 32))
     for count, side in ((200, 32), (2000, 64)):
         path = f"images-{count}.npy"
         yield Case(

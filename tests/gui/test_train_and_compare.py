@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from skimage import data
@@ -60,5 +62,5 @@ def test_methods_are_shown_side_by_side_with_their_scores(viewer, dock, press):
     for index, layer in enumerate(results):
         psnr_db = -10 * np.log10(np.mean((layer.data - truth.data) ** 2))
         assert float(widget.table.item(index, 0).text()) == pytest.approx(psnr_db, abs=0.01)
-    spans = np.array([layer.extent.world[:, 1] for layer in (truth, *results)])
-    assert (spans[1:, 0] > spans[:-1, 1]).all()
+    for one, other in combinations([layer.extent.world for layer in (truth, *results)], 2):
+        assert (other[0] > one[1]).any()  # to the right of it, or below
