@@ -117,6 +117,8 @@ class Estimate:
         if self.shot_variance:
             lower = PHOTON_PEDESTAL * self.photon
             self.backgrounds = np.maximum(self.backgrounds - self.pedestal, 0) + lower
+            light = np.nan_to_num(frame_means(signed_square(amplitudes), mask))
+            self.noise = self.noise * (light + self.pedestal) / (light + lower)
             self.pedestal = lower
         self.amplitudes, self.mask = _guarded(amplitudes, mask, self.pedestal, self.padded)
 

@@ -48,7 +48,10 @@ class TrainWidget(Dock):
         )
         self.settings = FoldedForm(TrainingSettings, BASIC)
         self.settings.fill(recall("training"))
-        self.curve = Curve("unseen images {:.1f} dB", "PSNR of images left out of training, in dB.")
+        self.curve = Curve(
+            "unseen images {:.1f} dB",
+            "On images left out of training: PSNR, or for a general prior its gain over TV, in dB.",
+        )
         self.run_button = self.action("Train", "Learn a prior and save it.", self.run)
         body = scrolling(Rows([self.images, self.folder, self.destination]), self.settings)
         self.message.setFixedHeight(2 * self.message.height())

@@ -39,7 +39,7 @@ USEFUL_OVER_TV_DB = 0.5
 
 
 class TrainingProgress(NamedTuple):
-    """The share of the time budget spent, and the latest PSNR on images held out of training."""
+    """The share of the time budget spent, and the latest score on images held out of training."""
 
     fraction: float
     steps: int

@@ -103,11 +103,12 @@ def test_a_matching_prior_is_trusted_where_none_is_not(digit, array):
     assert not dp.reconstruct(stack).report.trusted
 
 
+@pytest.mark.parametrize("prior", ["digits", "general"])
 @pytest.mark.parametrize("noise", [0, 0.01])
-def test_a_dot_unlike_any_digit_survives(noise, digit, array):
+def test_a_dot_unlike_any_digit_survives(prior, noise, digit, array):
     dot = np.zeros(digit.shape, bool)
     dot[46:50, 46:50] = True
-    result = dp.reconstruct(dp.simulate(digit + 0.5 * dot, array, 0.03, noise), prior="digits")
+    result = dp.reconstruct(dp.simulate(digit + 0.5 * dot, array, 0.03, noise), prior=prior)
     assert result.amplitude[dot].mean() > 0.7 * 0.5
 
 
@@ -130,13 +131,6 @@ def test_fast_effort_keeps_a_matching_prior(digit, array):
 def test_the_general_prior_leaves_alone_what_the_samples_fix_exactly(digit, array):
     stack = dp.simulate(digit, array, 0.2)
     np.testing.assert_array_equal(dp.reconstruct(stack).field, dp.reconstruct(stack, "fp-tv").field)
-
-
-def test_a_speck_survives_the_general_prior():
-    truth, speck = np.full((48, 48), 0.6), np.s_[20:24, 30:34]
-    truth[speck] = 0.75
-    stack = dp.simulate(truth, dp.CameraArray(grid=(7, 7), aperture_px=14), 0.03, 0.01)
-    assert dp.reconstruct(stack).amplitude[speck].mean() - 0.6 > 0.7 * 0.15
 
 
 @pytest.mark.parametrize("asked", [{"effort": "fast"}, {"tv_weight": 0}, {"objective": "poster"}])
