@@ -30,6 +30,8 @@ PULL = 0.25
 LAST_PULL, FAINT_NOISE = 4.0, 0.01
 # With few samples the last descent is this many times longer, to fit them fully.
 LAST_LENGTH = 8
+# The pixels of a guard band that the network is shown: fewer leave its own border in the result.
+GUARD_EDGE_PX = 8
 # Samples that are fitted this closely, and are this many for each unknown, need no prior.
 EXACT_NOISE, EXACT_REDUNDANCY = 5e-4, 1.5
 
@@ -73,10 +75,16 @@ class Alternation:
     def restore(self, network: Restorer, question: Question, view: int = 0) -> None:
         """Take the network's answer for the next anchor."""
         fitted, anchor, *numbers = question
-        answer = viewed(network(viewed(fitted, view), viewed(anchor, view), *numbers), view)
-        inside = slice(None), *self.problem.interior
-        self.anchor = self.size * fitted  # the network has learnt nothing about a guard band
-        self.anchor[inside] = self.size * answer[inside]
+        # The network has learnt nothing about a guard band, so it sees only the band's inner edge.
+        rows, columns = fitted[0][self.problem.interior].shape
+        edge = min(GUARD_EDGE_PX, (fitted.shape[1] - rows) // 2, (fitted.shape[2] - columns) // 2)
+        shown = (
+            viewed(field.roll((edge, edge), (1, 2))[:, : rows + 2 * edge, : columns + 2 * edge], view)
+            for field in (fitted, anchor)
+        )
+        answer = viewed(network(*shown, *numbers), view)
+        self.anchor = self.size * fitted
+        self.anchor[:, :rows, :columns] = self.size * answer[:, edge:, edge:][:, :rows, :columns]
 
     def _conditions(self) -> Tensor:
         problem, model = self.problem, self.problem.models[0]
