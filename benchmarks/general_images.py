@@ -4,23 +4,28 @@ from pathlib import Path
 
 import numpy as np
 from datasets import training_images
+from PIL import Image
 from skimage import data, draw, filters, transform
 from skimage.io import imread
 from skimage.util import img_as_ubyte
 
 # Public domain or CC0, bundled with scikit-image, and scored by no benchmark.
 PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "hubble_deep_field", "retina", "brick", "grass")
-CELLS, DRAWINGS, SIDE = 30, 24, 288
+CELLS, DRAWINGS, TEXTURES, SIDE = 130, 70, 70, 288
 
 
 def general_images(folder: Path) -> list[np.ndarray]:
-    """Gather 8-bit pictures, from `cells` and `gb82` in a folder and from what is at hand."""
+    """Gather 8-bit pictures, from `cells`, `gb82` and `clic` in a folder and what is at hand."""
     random = np.random.default_rng(0)
     paths = training_images("cells", folder / "cells")
     chosen = random.choice(len(paths), CELLS, replace=False)
     images = [_reduced(imread(paths[i]), random.uniform(1.4, 2.6)) for i in chosen]
     for index, path in enumerate(sorted((folder / "gb82" / "png").glob("*.png"))):
         images.append(_reduced(imread(path)[..., :3], 1.3 if index % 2 else 1))
+    for path in sorted((folder / "clic").rglob("*.png")):
+        with Image.open(path) as photograph:
+            images.append(np.array(photograph.convert("RGB").reduce(int(random.integers(2, 4)))))
+    images += [_texture(random) for _ in range(TEXTURES)]
     for name in PHOTOGRAPHS:
         picture = getattr(data, name)()
         images.append(_reduced(picture, 2 if len(picture) > 800 else 1))
@@ -32,6 +37,15 @@ def general_images(folder: Path) -> list[np.ndarray]:
 def _reduced(image: np.ndarray, factor: float) -> np.ndarray:
     axis = -1 if image.ndim == 3 else None
     return img_as_ubyte(transform.rescale(image, 1 / factor, channel_axis=axis).clip(0, 1))
+
+
+def _texture(random: np.random.Generator) -> np.ndarray:
+    """Grain of two sizes, more or less hardened into patches."""
+    sizes = 2 ** random.uniform(-1, 1, 2), 2 ** (random.uniform(0.5, 3) + random.normal(0, 0.3, 2))
+    fine, coarse = (filters.gaussian(random.normal(size=(SIDE, SIDE)), size) for size in sizes)
+    grain = np.tanh(2 ** random.uniform(-2, 2) * coarse / coarse.std())
+    grain += 2 ** random.uniform(-5, -1) * grain.std() * fine / fine.std()
+    return img_as_ubyte((0.5 + random.uniform(0.05, 0.22) * grain / grain.std()).clip(0, 1))
 
 
 def _leaves(random: np.random.Generator) -> np.ndarray:

@@ -14,11 +14,14 @@ CELLS = (
     "Peripheral blood cell images by A. Acevedo, A. Merino, S. Alférez, Á. Molina, L. Boldú and "
     "J. Rodellar (2020), CC BY 4.0; resized."
 )
-GENERAL = f"{CELLS} Public-domain and CC0 photographs from scikit-image and GB82. Drawn shapes."
+GENERAL = (
+    f"{CELLS} Public-domain and CC0 photographs from scikit-image and GB82. Photographs of CLIC 2025, under the "
+    "Unsplash License. Drawn shapes and textures."
+)
 RECIPES = {
     "general": (
         "general",
-        {"minutes": 85, "credit": GENERAL, "kind": "general", "half_precision": True},
+        {"minutes": 110, "credit": GENERAL, "kind": "general", "half_precision": True},
     ),
     "digits": ("digits", {"minutes": 10, "credit": MNIST}),
     "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),

@@ -79,7 +79,9 @@ class Alternation:
         rows, columns = fitted[0][self.problem.interior].shape
         edge = min(GUARD_EDGE_PX, (fitted.shape[1] - rows) // 2, (fitted.shape[2] - columns) // 2)
         shown = (
-            viewed(field.roll((edge, edge), (1, 2))[:, : rows + 2 * edge, : columns + 2 * edge], view)
+            viewed(
+                field.roll((edge, edge), (1, 2))[:, : rows + 2 * edge, : columns + 2 * edge], view
+            )
             for field in (fitted, anchor)
         )
         answer = viewed(network(*shown, *numbers), view)

@@ -18,6 +18,8 @@ UNIT_FLOOR = 0.003
 NEARBY_PX = 8.0
 # The blur that gives the smooth phase: less lets noise turn the frame, more mixes the two parts.
 SMOOTH_PX = 2.0
+# Below this modulus, a pixel is seen more and more in the frame of the smooth phase.
+DARK = 0.25
 
 
 class _Residual(nn.Sequential):
@@ -82,10 +84,17 @@ class Restorer(nn.Module):
         step, unit = step.sqrt(), nearby.clamp(min=0).sqrt() + UNIT_FLOOR
         smooth = blurred(anchor, SMOOTH_PX)
         modulus = (_power(smooth) + 1e-12).sqrt()
-        turn = smooth / modulus
-        slopes = ((smooth.roll(-1, axis) - smooth.roll(1, axis)) / 8 for axis in (1, 2))
-        planes = torch.stack([(anchor - smooth) / 2, pulled, *slopes], -1)
-        planes = torch.view_as_real(planes * (turn.conj() / unit)[..., None]).flatten(3)
+        slow = smooth / modulus
+        # Each pixel's own phase parts amplitude from phase exactly, but is noise where it is dark.
+        turn = (anchor + (DARK - _power(anchor).sqrt()).clamp(min=1e-6) * 2 * slow).sgn()
+        own = anchor * turn.conj()
+        detail = torch.complex(
+            own.real - blurred(own.real, SMOOTH_PX).real,
+            own.imag + own.real * (turn * slow.conj()).angle(),
+        )
+        slopes = ((smooth.roll(-1, axis) - smooth.roll(1, axis)) * slow.conj() for axis in (1, 2))
+        planes = torch.stack([detail / 2, pulled * turn.conj(), *(s / 8 for s in slopes)], -1)
+        planes = torch.view_as_real(planes / unit[..., None]).flatten(3)
         # The phase's slopes stay; those of the modulus give way to itself and to the unit.
         planes[..., 4], planes[..., 6] = modulus - 1, (unit / (step + UNIT_FLOOR)).log()
         planes = planes.permute(0, 3, 1, 2)
