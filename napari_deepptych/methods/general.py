@@ -30,6 +30,8 @@ PULL = 0.25
 LAST_PULL, FAINT_NOISE = 4.0, 0.01
 # With few samples the last descent is this many times longer, to fit them fully.
 LAST_LENGTH = 8
+# A little total variation stays, to catch what the network gets wrong. More flattens texture.
+TV_SHARE = 0.2
 # The pixels of a guard band that the network is shown: fewer leave its own border in the result.
 GUARD_EDGE_PX = 8
 # Samples that are fitted this closely, and are this many for each unknown, need no prior.
@@ -104,13 +106,13 @@ class Alternation:
         return seen.new_tensor([values]).clamp(-3, 3)
 
 
-def solve(problem: Problem, network: Restorer, tv_share: float) -> Iterator[Step]:
+def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterator[Step]:
     """Start from FP + (TV), then alternate the data and the network."""
     objective = Objective(problem, tv_share=1.0)
     estimate = FreeField(objective)
     for step in fp_tv.fit(estimate):
         yield step._replace(fraction=START_SHARE * step.fraction)
-    objective.tv_share = tv_share
+    objective.tv_share = TV_SHARE + extra_tv_share
     turns = Alternation(estimate)
     if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
         return
