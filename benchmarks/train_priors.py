@@ -15,8 +15,8 @@ CELLS = (
     "J. Rodellar (2020), CC BY 4.0; resized."
 )
 GENERAL = (
-    f"{CELLS} Public-domain and CC0 photographs from scikit-image and GB82. Photographs of CLIC 2025, under the "
-    "Unsplash License. Drawn shapes and textures."
+    f"{CELLS} Public-domain and CC0 photographs from scikit-image and GB82. "
+    "Photographs of CLIC 2025, under the Unsplash License. Drawn shapes and textures."
 )
 RECIPES = {
     "general": (

@@ -44,7 +44,8 @@ class Settings(Computation):
         description="For the Deep Ptych methods: a shipped name or a file. By default general.",
     )
     effort: Literal["fast", "standard", "thorough"] = Field(
-        default="standard", description="Trades time for accuracy. fast skips every search."
+        default="standard",
+        description="Trades time for accuracy. fast skips every search and fits only the pupil.",
     )
     upsample: int | None = Field(
         default=None,
@@ -67,10 +68,12 @@ class Settings(Computation):
     tile_px: int | None = Field(
         default=None,
         ge=16,
-        description="Side of a tile in frame pixels. By default frames over 256 are tiled.",
+        description="Side of a tile in frame pixels. By default 256, or 304 at fast effort.",
     )
     overlap_px: int | None = Field(
-        default=None, ge=8, description="The least overlap of tiles in frame pixels. Usually 48."
+        default=None,
+        ge=8,
+        description="The least overlap of tiles in frame pixels. Usually 48 or 56.",
     )
     free_pupil: bool = Field(
         default=False, description="Calibrate every sample of the pupil, beyond its Zernike terms."
