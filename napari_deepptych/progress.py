@@ -1,8 +1,9 @@
 """Work as an iterator: what a reconstruction says after each step, and running to the end."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
+Step = TypeVar("Step")
 Answer = TypeVar("Answer")
 
 
@@ -19,6 +20,18 @@ def finish(steps: Generator[Any, None, Answer]) -> Answer:
     try:
         while True:
             next(steps)
+    except StopIteration as end:
+        answer: Answer = end.value
+        return answer
+
+
+def relayed(
+    steps: Generator[Step, None, Answer], change: Callable[[Step], Progress]
+) -> Generator[Progress, None, Answer]:
+    """Pass on a part's steps as progress of the whole, and return what the part returns."""
+    try:
+        while True:
+            yield change(next(steps))
     except StopIteration as end:
         answer: Answer = end.value
         return answer

@@ -1,7 +1,6 @@
 """Calibration as a reconstruction runs it: from a stack to one fixed model for each channel."""
 
 from collections.abc import Generator, Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from ..acquisition import Acquisition
 from ..errors import InputError
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
-from ..progress import Progress
+from ..progress import Answer, Progress, relayed
 from ..settings import Settings
 from .check import bad_pixels, doubtful_kind, empty_frames
 from .conclusions import doubt, held_out, left_by, summary
@@ -21,8 +20,6 @@ from .residuals import EXACT, try_as_stated
 from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
 from .sweeping import Sweeps, pupil_summary
-
-Answer = TypeVar("Answer")
 
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
@@ -193,13 +190,7 @@ def in_all_colours(found: Instrument, stated: Instrument) -> Instrument:
 
 
 def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:
-    try:
-        while True:
-            next(steps)
-            yield Progress("Checking the geometry", 0.0, 1.0)
-    except StopIteration as end:
-        answer: Answer = end.value
-        return answer
+    return relayed(steps, lambda _: Progress("Checking the geometry", 0.0, 1.0))
 
 
 def _starting_point(found: Survey) -> Instrument:

@@ -11,7 +11,6 @@ from ..errors import InputError
 from ..progress import Progress
 from ..result import Reconstruction
 
-Answer = TypeVar("Answer")
 Key = TypeVar("Key", bound=Hashable)
 Outcome = Reconstruction | Exception
 Solving = Generator[Progress, None, list[Outcome]]  # one outcome for each tile or stack
@@ -21,29 +20,6 @@ Cluster = Any
 
 # Seconds between two looks at a task, and so about the longest that Stop waits.
 POLL_SECONDS = 0.1
-
-
-def finish(task: Task) -> list[Outcome]:
-    """Run a task to its end."""
-    steps = task()
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        outcomes: list[Outcome] = end.value
-        return outcomes
-
-
-def relayed(
-    steps: Generator[Progress, None, Answer], change: Callable[[Progress], Progress]
-) -> Generator[Progress, None, Answer]:
-    """Pass on a part's progress as that of the whole, and return what the part returns."""
-    try:
-        while True:
-            yield change(next(steps))
-    except StopIteration as end:
-        answer: Answer = end.value
-        return answer
 
 
 class _Work:

@@ -20,10 +20,10 @@ from ..io.stacks import read_stack
 from ..optics.instruments import Instrument
 from ..pipeline.run import named_prior, prior_in_use
 from ..priors.prior import Prior
-from ..progress import Progress
+from ..progress import Progress, relayed
 from ..result import Reconstruction, Report
 from ..settings import Settings
-from .scheduling import Cluster, Pool, connected, relayed
+from .scheduling import Cluster, Pool, connected
 from .stored import FieldRun
 from .tiled import needs_tiles
 from .tiles import solving

@@ -17,14 +17,14 @@ from ..pipeline.run import Run, prior_in_use
 from ..pipeline.sizing import batch_size
 from ..pipeline.swept import sweeps_suffice
 from ..priors.prior import Prior
-from ..progress import Progress
+from ..progress import Progress, finish, relayed
 from ..result import Reconstruction, Report
 from ..settings import Settings
 from .blending import blended
 from .matching import Light
 from .plan import Place, Plan, Window, middle, scaled, toward
 from .regions import carried, central_frame, crop, flat_level, is_periodic, whole
-from .scheduling import Cluster, Outcome, Pool, Task, connected, finish, relayed
+from .scheduling import Cluster, Outcome, Pool, Task, connected
 from .tiles import Tile, solving, sweeping
 
 # The first tile is the most central one with this share of the best contrast.
@@ -288,7 +288,7 @@ class TiledRun(Tiling):
         frames = np.zeros(self.acquisition.frames.shape, np.float32)
         for place in (place for place, tile in self.tiles.items() if tile.field.any()):
             ((_, task),) = self._tasks({place: self._crop(place)})
-            core, (result,) = self.plan.core(place), finish(task)
+            core, (result,) = self.plan.core(place), finish(task())
             if isinstance(result, Exception):
                 raise result
             frames[..., *core] = result.predicted[..., *scaled(core, 1, self.plan.window(place))]

@@ -14,10 +14,10 @@ from ..optics.instruments import Instrument
 from ..pipeline.run import Run
 from ..pipeline.swept import SweptRuns
 from ..priors.prior import Prior
-from ..progress import Progress
+from ..progress import Progress, relayed
 from ..result import Report
 from ..settings import Settings
-from .scheduling import Solving, relayed
+from .scheduling import Solving
 
 
 @dataclass(frozen=True, eq=False)
