@@ -95,7 +95,7 @@ class Examination:
 
 
 def _residual_rms(samples: Problem, field: Tensor) -> float:
-    return math.sqrt(float(samples.misfit(spectrum_of(field)[None])) / samples.samples)
+    return math.sqrt(samples.residuals(field[None]).squares.sum() / samples.samples)
 
 
 def _frequencies(shape: tuple[int, ...]) -> np.ndarray:

@@ -212,3 +212,8 @@ def test_the_general_prior_beats_total_variation_in_dim_light(bench, dim):
 @pytest.mark.parametrize("method", ["iera", "copram"])
 def test_projections_stay_stable_on_counted_photons(bench, dim, method):
     assert bench.error(reconstruct(dim, method=method).field) < 0.25
+
+
+def test_in_dim_light_held_out_samples_miss_by_about_the_noise(dim):
+    evidence = reconstruct(dim, method="fp-tv", examine=True).report.evidence
+    assert evidence.held_out_misfit == pytest.approx(evidence.noise, rel=0.15)
