@@ -21,7 +21,7 @@ GENERAL = (
 RECIPES = {
     "general": (
         "general",
-        {"minutes": 110, "credit": GENERAL, "kind": "general", "half_precision": True},
+        {"minutes": 100, "credit": GENERAL, "kind": "general", "half_precision": True},
     ),
     "digits": ("digits", {"minutes": 10, "credit": MNIST}),
     "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),
