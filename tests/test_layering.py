@@ -8,8 +8,8 @@ import napari_deepptych
 PACKAGE = Path(napari_deepptych.__file__).parent
 ORDER = [
     "optics",
-    "priors",
     "forward",
+    "priors",
     "calibration",
     "methods",
     "training",

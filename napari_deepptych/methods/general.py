@@ -34,6 +34,8 @@ LAST_LENGTH = 8
 TV_SHARE = 0.2
 # The pixels of a guard band that the network is shown: fewer leave its own border in the result.
 GUARD_EDGE_PX = 8
+# A field whose peak is this many times its RMS is points on black, which the network flattens.
+HIGHEST_PEAK = 6.0
 # Samples that are fitted this closely, and are this many for each unknown, need no prior.
 EXACT_NOISE, EXACT_REDUNDANCY = 5e-4, 1.5
 
@@ -53,7 +55,8 @@ class Alternation:
     def __init__(self, estimate: FreeField) -> None:
         self.estimate, self.problem = estimate, estimate.objective.problem
         self.anchor = estimate.field().to(torch.cfloat)
-        self.size = math.sqrt(float(power(self.anchor[:, *self.problem.interior]).mean()))
+        light = power(self.anchor[:, *self.problem.interior])
+        self.size, self.peak = math.sqrt(light.mean()), math.sqrt(light.max())
         self.rounds, self.steps = AMPLE if self.problem.ample else SCARCE
         self.conditions = self._conditions()
 
@@ -114,6 +117,9 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         yield step._replace(fraction=START_SHARE * step.fraction)
     objective.tv_share = TV_SHARE + extra_tv_share
     turns = Alternation(estimate)
+    if turns.peak >= HIGHEST_PEAK * turns.size:
+        problem.notes.append("The field is nearly all black, so FP + (TV) was used.")
+        return
     if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
         return
     # More rounds than the network has rehearsed gain nothing.

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
+from ..forward.model import power
+
 # The latent has one position for this many pixels each way.
 STRIDE = 8
 # The numbers that describe the instrument and the light.
@@ -78,15 +80,15 @@ class Restorer(nn.Module):
         """
         pulled = fitted - anchor
         # How far the data pull, over all and nearby: the latter is the unit of all detail.
-        strength = _power(pulled) / 2
+        strength = power(pulled) / 2
         step = strength.mean((1, 2), keepdim=True)
         nearby = blurred(strength, NEARBY_PX).real.lerp(step, 0.2)
         step, unit = step.sqrt(), nearby.clamp(min=0).sqrt() + UNIT_FLOOR
         smooth = blurred(anchor, SMOOTH_PX)
-        modulus = (_power(smooth) + 1e-12).sqrt()
+        modulus = (power(smooth) + 1e-12).sqrt()
         slow = smooth / modulus
         # Each pixel's own phase parts amplitude from phase exactly, but is noise where it is dark.
-        turn = (anchor + (DARK - _power(anchor).sqrt()).clamp(min=1e-6) * 2 * slow).sgn()
+        turn = (anchor + (DARK - power(anchor).sqrt()).clamp(min=1e-6) * 2 * slow).sgn()
         own = anchor * turn.conj()
         detail = torch.complex(
             own.real - blurred(own.real, SMOOTH_PX).real,
@@ -119,10 +121,6 @@ def viewed(fields: Tensor, view: int) -> Tensor:
     """One of the `VIEWS` of (batch, rows, columns) fields. Each is its own inverse."""
     fields = fields.flip(1, 2).conj_physical() if view & 1 else fields
     return fields.mT if view & 2 else fields
-
-
-def _power(fields: Tensor) -> Tensor:
-    return torch.addcmul(fields.real.square(), fields.imag, fields.imag)
 
 
 def blurred(fields: Tensor, sigma_px: float) -> Tensor:

@@ -41,7 +41,7 @@ class Lesson(NamedTuple):
 
 
 class General(Learner):
-    """Each step takes a rehearsal one round further, and learns from rounds that it remembers."""
+    """Each step remembers one more round of a rehearsal, and learns from a few remembered ones."""
 
     rate, momenta, batch = 1e-3, (0.9, 0.99), 6
 

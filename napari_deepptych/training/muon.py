@@ -1,6 +1,7 @@
 """Muon (Jordan et al. 2024): momentum whose singular values are all set to about 1.
 
-It trains the general prior several times sooner than Adam. PyTorch's own takes no convolutions.
+In a short run the general prior gains twice what it does under Adam. PyTorch's own Muon takes
+only matrices.
 """
 
 import torch

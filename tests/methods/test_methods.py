@@ -137,3 +137,20 @@ def test_the_general_prior_leaves_alone_what_the_samples_fix_exactly(digit, arra
 def test_asking_for_speed_or_total_variation_leaves_the_prior_out(asked, digit, array):
     settings = dp.Run(dp.simulate(digit, array, 0.03), dp.Settings(**asked)).settings
     assert (settings.method, settings.prior) == ("fp-tv", None)
+
+
+def test_points_on_black_keep_their_height_by_default():
+    truth = np.zeros((48, 48))
+    truth[20, 20] = 1
+    result = dp.reconstruct(
+        dp.simulate(truth, dp.CameraArray(grid=(5, 5), aperture_px=14), 0.1, 1e-3)
+    )
+    assert result.amplitude[20, 20] > 0.9
+    assert "nearly all black" in result.report.notes[0]
+
+
+def test_a_stack_without_a_bright_field_comes_back_untrusted(digit):
+    optics = dp.CameraArray(centres_px=[[12, 0], [12, 5], [-12, 0]], aperture_px=12)
+    result = dp.reconstruct(dp.simulate(np.exp(1j * digit), optics, noise=1e-3))
+    assert np.isfinite(result.field).all()
+    assert not result.report.trusted
