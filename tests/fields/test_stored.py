@@ -46,7 +46,12 @@ def test_a_killed_run_resumes_with_its_finished_tiles(stack, quick, in_memory, p
     field = run.result()
     assert_same(field, in_memory)
     assert not field.report.stopped
-    assert (field.optics, field.settings) == (in_memory.optics, in_memory.settings)
+    assert field.settings == in_memory.settings
+    # The killed process may have had another number of threads, and so rounded differently.
+    found = {name: getattr(in_memory.optics, name) for name in ("defocus_um", "zernike_rad")}
+    for name, value in found.items():
+        assert getattr(field.optics, name) == pytest.approx(value, abs=1e-4)
+    assert field.optics.replace(**found) == in_memory.optics
     assert not list(dp.FieldRun(stack, path, dp.Settings(**quick)))
 
 
