@@ -16,6 +16,7 @@ from ..optics.orientation import centres_in_radii, moved, pose_moves
 from .curvature import pupil_curvatures
 from .estimate import Estimate
 from .pupils import TERMS, Factors, multiplied_out
+from .quality import frame_counts
 
 # What can be freed beside the spectrum, the gains, the backgrounds and the shading: Zernike terms,
 # the pupil's radius, the board's pose, single pupils, single images, every sample of the pupil.
@@ -69,7 +70,7 @@ class Fit:
         self.pose = self._tensor(pose_moves(estimate.optics)[frames])
         weighted = estimate.amplitudes[frames] * weights.astype(np.float32)
         self.blocks = dense_detectors(weighted, mask, self.windows.size, self.device)
-        self.counts = self._tensor(np.array([np.count_nonzero(frame) for frame in mask]))
+        self.counts = self._tensor(frame_counts(mask))
         self.energy = float(np.vdot(weighted, weighted))
         coverage = self.windows.coverage(self.counts * self.gains.flatten().square()).flatten()
         passed = self.windows.coverage(torch.ones_like(self.counts)) > LEAST_PASSED

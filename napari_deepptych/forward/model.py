@@ -97,9 +97,9 @@ class Model:
     def keeping(self, samples: np.ndarray) -> "Model":
         """The same model with only those of its samples that are marked True."""
         amplitudes, backgrounds = self._recorded
-        if not (self.mask & samples).any():
-            raise InputError("There are too few samples to set some aside. Turn examine off.")
         mask = self.mask & samples
+        if not mask.any():
+            raise InputError("There are too few samples to set some aside. Turn examine off.")
         return Model(self.all_windows, amplitudes, mask, backgrounds, self.shot_variance)
 
     @cached_property
