@@ -11,11 +11,13 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..forward.model import PHOTON_PEDESTAL, Model, field_of, render, spectrum_of
+from ..forward.windows import Windows
 from ..optics.aberrations import stated_phase
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
 from .quality import frame_means, noise_level, noise_variances, photon_size, signed_square
+from .rims import Rims
 from .survey import BRIGHT
 
 # Cosines along each side that describe uneven light: more follow sharper vignetting, but also
@@ -69,6 +71,7 @@ class Estimate:
     weights: np.ndarray
     photon: float = 0.0  # the intensity of one, if the dim frames hold few
     shot_variance: float = 0.0  # a quarter of that, once the misfit counts photons
+    rims: Rims | None = None
 
     @classmethod
     def blank(
@@ -151,11 +154,21 @@ class Estimate:
         device = self.spectrum.device
         return SoftPupils(self.optics, frames, self.frame_shape, self.padded, self.upsample, device)
 
+    def free_rims(self) -> None:
+        """Give each frame a rim of its own, for a fit to change."""
+        pupils = self.pupils(np.arange(len(self.mask)))
+        radius = float(pupils.radii.mean())
+        self.rims = Rims.unchanged(self.spectrum, pupils.open, pupils.outside(), radius)
+
+    def windows(self, frames: np.ndarray) -> Windows:
+        """The pupils of these frames, held fixed."""
+        return self.pupils(frames).windows(rims=self.rims and self.rims.of_frames(frames))
+
     def model(self, frames: np.ndarray | None = None) -> Model:
         """The weighted forward model of some frames or all, with the instrument held fixed."""
         frames = np.arange(len(self.mask)) if frames is None else frames
         weights = self.weights[frames, None, None].astype(np.float32)
-        windows = self.pupils(frames).windows()
+        windows = self.windows(frames)
         gains = windows.pupils.new_tensor(self.gains[frames, None, None] * weights)
         return Model(
             replace(windows, pupils=windows.pupils * gains),
@@ -168,7 +181,7 @@ class Estimate:
     def render(self, spectrum: Tensor, frames: np.ndarray | None = None) -> np.ndarray:
         """The amplitudes that the camera would record of a (rows, columns) spectrum."""
         frames = np.arange(len(self.mask)) if frames is None else frames
-        values = render(self.pupils(frames).windows(), spectrum, self.padded)
+        values = render(self.windows(frames), spectrum, self.padded)
         values *= self.gains[frames, None, None]
         values = np.sqrt(values**2 + self.backgrounds[frames, None, None].astype(np.float32))
         values = (values + self._uneven_light(frames))[

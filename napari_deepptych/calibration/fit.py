@@ -9,14 +9,15 @@ from torch import Tensor
 
 from ..forward.descent import Unknowns, lbfgs
 from ..forward.detectors import DenseDetector, dense_detectors
-from ..forward.model import TINY_POWER, discrepancy, power
+from ..forward.model import TINY_POWER, discrepancy, field_of, power, spectrum_of
+from ..forward.slow_phase import SlowPhase
 from ..optics.aberrations import with_terms_added
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii, moved, pose_moves
 from .curvature import pupil_curvatures
 from .estimate import Estimate
 from .pupils import TERMS, Factors, multiplied_out
-from .quality import frame_counts
+from .quality import frame_counts, frame_means
 
 # What can be freed beside the spectrum, the gains, the backgrounds and the shading: Zernike terms,
 # the pupil's radius, the board's pose, single pupils, single images, every sample of the pupil.
@@ -30,13 +31,16 @@ LEAST_PASSED = 0.8
 # logarithm. This holds only those that the frames leave loose.
 EXPECTED = {
     "terms": 0.3, "radius": 0.03, "pose": 0.03, "moves": 0.02, "shifts": 1.0, "table": 0.3,
-    "gains": 0.3,
+    "gains": 0.3, "rims": 0.35,
 }  # fmt: skip
 # Residuals are not independent, so they count as this many times fewer against those priors.
 DEPENDENCE = 30
 # Gains that fall toward the dark field let the spectrum fit more of the noise. This many times a
 # frame's noise energy holds its gain, so that only frames well above the noise move theirs.
 GAIN_HOLD = 6.0
+# Below this many photons in a pixel that hold grows, except within this many radii of the axis,
+# where the bright field ties the gains down. Left free, they fall by a third.
+FEW_PHOTONS, TIED = 4.0, 2.2
 
 
 class _Inputs(NamedTuple):
@@ -46,6 +50,7 @@ class _Inputs(NamedTuple):
     gains: Tensor  # squared, (frames, 1, 1)
     backgrounds: Tensor  # (frames, 1, 1)
     shading: Tensor
+    rims: Tensor  # the light that the rims' changes add to the windows, (frames, samples)
     pupil: list[Tensor]  # the table and the factors, if pupils are free
 
 
@@ -78,10 +83,21 @@ class Fit:
         coverage = coverage[self.seen, None]
         self.curvatures = {"spectrum": coverage + DAMPING * coverage.median(), **self._curvatures()}
         count = len(frames)
+        self.rims = estimate.rims and estimate.rims.of_frames(frames)
+        self.places = self.seen.new_zeros(count, 0)
+        if self.rims:
+            self.places = self.rims.places(self.windows)
+            self.rim_index = self.windows.index.flatten(1).gather(1, self.places)
+            self.carrier = self.pupils.parts()[1].flatten(1).gather(1, self.places)
+            light = power(self.start.flatten()[self.rim_index] * self.carrier)
+            self.curvatures["rims"] = light[..., None] * self.counts[:, None, None] * self.gains.square()
+            self.slow_phase, self.passed = SlowPhase(self.start, self.windows.size), passed
+            self.curvatures["slow"] = coverage.mean() / passed.numel()
         shapes = {
             "spectrum": (len(self.seen), 2), "gains": (count, 1, 1), "backgrounds": (count, 1, 1),
             "shading": tuple(self.shading.shape), "terms": (TERMS,), "radius": (), "pose": (6,),
             "moves": (count, 2), "shifts": (count, 2), "table": (*self.pupils.table.shape, 2),
+            "rims": (*self.places.shape, 2), "slow": self.slow_phase.reach.shape if self.rims else (),
         }  # fmt: skip
         self.unchanged = {name: coverage.new_zeros(shape) for name, shape in shapes.items()}
         self.stiffness: dict[str, float | Tensor] = {}
@@ -99,9 +115,8 @@ class Fit:
             name: variance / EXPECTED[name] ** 2 for name in EXPECTED if name in unknowns
         }
         noise = self._tensor((self.estimate.noise * self.estimate.weights**2)[self.frames])
-        self.stiffness["gains"] += (
-            GAIN_HOLD * (noise * self.counts).minimum(self.residuals)[:, None, None]
-        )
+        hold = self._gain_hold() * (noise * self.counts).minimum(self.residuals)
+        self.stiffness["gains"] += hold[:, None, None]
         for name, stiffness in self.stiffness.items():
             self.units[name] = (self.curvatures[name] + stiffness).rsqrt()
         for _ in lbfgs(self.loss, unknowns, steps):
@@ -120,6 +135,13 @@ class Fit:
         priors = sum((k * changes[name].square()).sum() for name, k in self.stiffness.items())
         return self.residuals.sum() + 2 * (linear - linear.detach()) + priors
 
+    def _gain_hold(self) -> Tensor:
+        estimate, frames = self.estimate, self.frames
+        light = frame_means(np.square(estimate.amplitudes[frames]), estimate.mask[frames])
+        light = np.maximum(light - estimate.pedestal, 0.01 * estimate.pedestal)
+        loose = np.hypot(*centres_in_radii(estimate.optics)[frames].T) > TIED
+        return GAIN_HOLD * self._tensor(1 + loose * (FEW_PHOTONS * estimate.photon / light) ** 2)
+
     def _changes(self, unknowns: Unknowns) -> Unknowns:
         return self.unchanged | {name: value * self.units[name] for name, value in unknowns.items()}
 
@@ -134,26 +156,31 @@ class Fit:
                 ),
             ]
         change = torch.view_as_complex(changes["spectrum"])
+        spectrum = start.flatten().index_add(0, self.seen, change).view_as(start)
+        rims = torch.view_as_complex(changes["rims"])
+        if self.rims:
+            turned = self.slow_phase.applied(field_of(spectrum), changes["slow"])
+            spectrum = spectrum_of(turned) * self.passed
+            rims = (rims + self.rims.changes) * self.carrier * spectrum.flatten()[self.rim_index]
         return _Inputs(
-            start.flatten().index_add(0, self.seen, change).view_as(start),
+            spectrum,
             (self.gains * changes["gains"].exp()).square(),
             (self.stray + changes["backgrounds"]).square() + TINY_POWER,
             self.shading + changes["shading"] * self._tensor(self.shaded)[:, None, None],
+            rims,
             pupil,
         )
 
     def _slopes(self, inputs: _Inputs) -> _Inputs:
-        spectrum, gains, backgrounds, shading = map(torch.zeros_like, inputs[:-1])
-        slopes = _Inputs(
-            spectrum, gains, backgrounds, shading, [*map(torch.zeros_like, inputs.pupil)]
-        )
+        zeros = [*map(torch.zeros_like, inputs[:-1]), [*map(torch.zeros_like, inputs.pupil)]]
+        slopes = _Inputs._make(zeros)
         for block in self.blocks:
             if self.free:
                 self._through_free_pupils(block, inputs, slopes)
             else:
-                field = block.forward(self.windows.cut(inputs.spectrum, block.frames))
-                back = self._pulled_back(block, field, inputs, slopes)
-                self.windows.paste(spectrum, back, block.frames)
+                windows = self.windows.cut(inputs.spectrum, block.frames)
+                back = self._pulled_back(block, windows, inputs, slopes)
+                self.windows.paste(slopes.spectrum, back, block.frames)
         return slopes
 
     def _through_free_pupils(self, block: DenseDetector, inputs: _Inputs, slopes: _Inputs) -> None:
@@ -166,7 +193,7 @@ class Fit:
         if self.tabled:
             carrier *= table
         pupils = carrier * aperture
-        back = self._pulled_back(block, block.forward((samples * pupils)[None]), inputs, slopes)
+        back = self._pulled_back(block, (samples * pupils)[None], inputs, slopes)
         self.pupils.open.paste(slopes.spectrum, back * pupils.conj(), frames)
         if bare is not None:
             slopes.pupil[0] += (back[0] * bare.conj()).sum(0)
@@ -180,10 +207,12 @@ class Fit:
         own.edge_columns[frames] = edge.sum(1, keepdim=True)
 
     def _pulled_back(
-        self, block: DenseDetector, field: Tensor, inputs: _Inputs, slopes: _Inputs
+        self, block: DenseDetector, windows: Tensor, inputs: _Inputs, slopes: _Inputs
     ) -> Tensor:
         """Note one block's residuals and slopes, and return the slope along its windows."""
         frames, (down, across) = block.frames, self.shades
+        windows[0].flatten(1).scatter_add_(1, self.places[frames], inputs.rims[frames])
+        field = block.forward(windows)
         coherent = power(field[0])
         squared = torch.addcmul(inputs.backgrounds[frames], coherent, inputs.gains[frames])
         predicted, measured = squared.sqrt(), block.measured
@@ -198,7 +227,9 @@ class Fit:
         self.residuals[frames] = misfit.sum((1, 2))
         slopes.backgrounds[frames] = error.sum((1, 2), keepdim=True) / 2
         slopes.gains[frames] = coherent.mul_(error).sum((1, 2), keepdim=True) / 2
-        return block.adjoint(field.mul_(error.mul_(inputs.gains[frames])))
+        back = block.adjoint(field.mul_(error.mul_(inputs.gains[frames]))).contiguous()
+        slopes.rims[frames] = back[0].flatten(1).gather(1, self.places[frames])
+        return back
 
     def _curvatures(self) -> Unknowns:
         counts = self.counts[:, None, None]
@@ -223,6 +254,8 @@ class Fit:
         estimate.gains[frames] = inputs.gains.flatten().sqrt().cpu().numpy() / weights
         estimate.backgrounds[frames] = inputs.backgrounds.flatten().cpu().numpy() / weights**2
         estimate.shading[frames] = inputs.shading.cpu().numpy() / weights[:, None, None]
+        if estimate.rims:
+            estimate.rims.changes[frames] += torch.view_as_complex(changes["rims"])
         estimate.optics = self._optics({name: changes[name].cpu().numpy() for name in changes})
         if "table" in self.free:
             table = _spanning(inputs.pupil[0].cpu().numpy(), estimate.padded)

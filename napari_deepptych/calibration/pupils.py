@@ -11,6 +11,7 @@ from ..forward.windows import Windows
 from ..optics.aberrations import measured_pupil, stated_phase
 from ..optics.instruments import CameraArray, Instrument, Shape
 from .polynomials import fitted, powers, zernike_polynomials
+from .rims import Rims
 
 # Noll's terms 4 to 15, up to the fourth order. The degree also holds defocus at a high NA.
 TERMS, DEGREE = 12, 8
@@ -86,15 +87,25 @@ class SoftPupils:
             (-steepness * columns.square())[:, None],
         )
 
-    def windows(self, moves: Tensor | None = None) -> Windows:
-        """The pupils as the instrument states them, or with each one moved."""
+    def outside(self) -> Tensor:
+        """(frames, K, K): by how many samples each one lies outside its rim."""
+        return (self.rows[:, :, None].hypot(self.columns[:, None]) - 1) * float(self.radii.mean())
+
+    def parts(self, moves: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The (frames, K, K) apertures, and what they multiply: as stated, or each one moved."""
         still = self.rows.new_zeros(len(self.rows), 2)
         one, terms = still.new_ones(()), still.new_zeros(TERMS)
         factors = self.factors(still if moves is None else moves, one, terms, still)
         aperture, carrier = multiplied_out(factors)
-        return replace(
-            self.open, pupils=carrier.mul_(aperture).mul_(self.table).mul_(self.open.pupils)
-        )
+        return aperture, carrier.mul_(self.table).mul_(self.open.pupils)
+
+    def windows(self, moves: Tensor | None = None, rims: Rims | None = None) -> Windows:
+        """The pupils as the instrument states them; with each one moved, or with its own rim."""
+        aperture, carrier = self.parts(moves)
+        if rims:
+            aperture = aperture.to(torch.cfloat)
+            aperture.flatten(1).scatter_add_(1, rims.places(self.open), rims.changes)
+        return replace(self.open, pupils=carrier.mul_(aperture))
 
 
 def multiplied_out(factors: Factors) -> tuple[Tensor, Tensor]:

@@ -20,6 +20,7 @@ from .survey import BRIGHT, SLACK
 INNER, MIDDLE = 45, 110
 # Evaluations in each fit at standard effort.
 SETTLING_STEPS, INNER_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 10, 30, 20, 15, 15
+RIM_STEPS, RIM_FREE = (20,), []
 # Gains far from their start are approached slowly. While the dark field's change by more than
 # this factor, the first round begins again from a blank specimen, up to this many times in all.
 SETTLED_GAIN, ATTEMPTS = 1.2, 4
@@ -82,6 +83,9 @@ class Stages:
         if free or keep_pose(estimate, self.stated, middle):
             free.append("pose")
 
+        estimate.free_rims()
+        for steps in RIM_STEPS:
+            yield from self._fit("Calibrating the rims", middle, RIM_FREE, steps, 0.7)
         yield from self._take_in(order, middle)
         # Poisson's likelihood has more false minima than the amplitudes' misfit, so it comes last.
         estimate.shot_variance = estimate.photon / 4
@@ -137,7 +141,7 @@ class Stages:
             )
             coherent = np.sqrt(np.maximum(light, 0)) / estimate.gains[frames, None, None]
             model = Model(
-                estimate.pupils(frames).windows(), coherent.astype("f"), estimate.mask[frames]
+                estimate.windows(frames), coherent.astype("f"), estimate.mask[frames]
             )
             for _ in sweep(model, estimate.spectrum):
                 yield Progress("First estimate", self.done, self.misfit)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..forward.descent import Unknowns
 from ..forward.model import field_of, spectrum_of
+from ..forward.slow_phase import SlowPhase
 from .objective import Objective, squared_norm
-from .slow_phase import SlowPhase
 
 # Frequencies that few samples see move as if this share of the typical number saw them.
 DAMPING = 0.2

@@ -6,8 +6,8 @@ The frames fix it so weakly that a descent on the spectrum alone needs hundreds 
 import torch
 from torch import Tensor
 
-from ..forward.model import power
 from ..optics.instruments import Shape
+from .model import power
 
 # Its cosines reach this many pupil radii into the spectrum. Faster phase needs no help.
 SPAN = 0.4

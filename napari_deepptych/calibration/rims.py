@@ -1,0 +1,50 @@
+"""A rim of its own for each frame's pupil.
+
+The frames tell slow phase almost only by what the rim cuts off, so a rim that is slightly wrong,
+or light from beyond the guard band, leaves ripples over the whole field. Freeing the brightest
+samples along each rim takes that up.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..forward.model import power
+from ..forward.windows import Windows
+
+# The free samples lie within this many of the rim, and are this many for each along its length.
+WIDTH, SHARE = 1.5, 1.2
+
+
+class Rims(NamedTuple):
+    """Changes to the apertures at a few samples of the spectrum, all (frames, samples)."""
+
+    rows: Tensor  # signed frequencies, which hold when a window is cut anew
+    columns: Tensor
+    changes: Tensor  # complex
+
+    @classmethod
+    def unchanged(cls, spectrum: Tensor, windows: Windows, outside: Tensor, radius: float) -> Self:
+        """Choose the samples, of open windows that lie (frames, K, K) samples `outside` a rim."""
+        light = power(windows.cut(spectrum, slice(None))[0]) + 1e-30
+        worth = light * (1 - (outside / WIDTH).square())
+        chosen = worth.flatten(1).topk(math.ceil(SHARE * 2 * math.pi * radius)).indices
+        index = torch.unravel_index(windows.index.flatten(1).gather(1, chosen), windows.shape)
+        rows, columns = ((k + n // 2) % n - n // 2 for k, n in zip(index, windows.shape, strict=True))
+        return cls(rows, columns, spectrum.new_zeros(rows.shape))
+
+    def of_frames(self, frames: np.ndarray) -> Self:
+        """The rims of these frames alone."""
+        return self._make(part[frames] for part in self)
+
+    def places(self, windows: Windows) -> Tensor:
+        """Where the samples lie in each flattened window."""
+        corner = torch.unravel_index(windows.index[:, 0, :1], windows.shape)
+        rows, columns = (
+            ((k - first + n // 2 - size // 2) % n - n // 2 + size // 2).clamp(0, size - 1)
+            for k, first, n, size in zip(self[:2], corner, windows.shape, windows.size, strict=True)
+        )
+        return rows * windows.size[1] + columns
