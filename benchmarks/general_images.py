@@ -1,4 +1,4 @@
-"""What the general prior learns from: cells, photographs, textures, drawn shapes and targets."""
+"""What the general prior learns from: cells, tissue, photographs, textures, drawn shapes and targets."""
 
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from skimage.util import img_as_ubyte
 
 # Public domain or CC0, bundled with scikit-image, and scored by no benchmark.
 PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "hubble_deep_field", "retina", "brick", "grass")
-CELLS, DRAWINGS, TEXTURES, SIDE = 130, 70, 70, 288
+CELLS, DRAWINGS, TEXTURES, SIDE = 100, 70, 90, 288
 
 
 def general_images(folder: Path) -> list[np.ndarray]:
-    """Gather 8-bit pictures, from `cells`, `gb82` and `clic` in a folder and what is at hand."""
+    """Gather 8-bit pictures, from `cells`, `tissue`, `gb82` and `clic` in a folder, and drawn."""
     random = np.random.default_rng(0)
     paths = training_images("cells", folder / "cells")
     chosen = random.choice(len(paths), CELLS, replace=False)
@@ -25,7 +25,10 @@ def general_images(folder: Path) -> list[np.ndarray]:
     for path in sorted((folder / "clic").rglob("*.png")):
         with Image.open(path) as photograph:
             images.append(np.array(photograph.convert("RGB").reduce(int(random.integers(2, 4)))))
-    images += [_texture(random) for _ in range(TEXTURES)]
+    with Image.open(folder / "tissue" / "CMU-1-Small-Region.svs") as slide:
+        for factor in (1, 1.4, 2, 2.8):
+            images += _stained(_reduced(np.array(slide), factor))
+    images += [(_texture if index % 2 else _fibres)(random) for index in range(TEXTURES)]
     for name in PHOTOGRAPHS:
         picture = getattr(data, name)()
         images.append(_reduced(picture, 2 if len(picture) > 800 else 1))
@@ -37,6 +40,25 @@ def general_images(folder: Path) -> list[np.ndarray]:
 def _reduced(image: np.ndarray, factor: float) -> np.ndarray:
     axis = -1 if image.ndim == 3 else None
     return img_as_ubyte(transform.rescale(image, 1 / factor, channel_axis=axis).clip(0, 1))
+
+
+def _stained(slide: np.ndarray) -> list[np.ndarray]:
+    """The squares of a slide that are mostly tissue."""
+    rows, columns = (range(0, side - SIDE + 1, SIDE) for side in slide.shape[:2])
+    squares = (slide[y : y + SIDE, x : x + SIDE] for y in rows for x in columns)
+    return [square for square in squares if (square[..., 1] < 220).mean() > 0.5]
+
+
+def _fibres(random: np.random.Generator) -> np.ndarray:
+    """Streaks or waves of any direction and strength, as in muscle, wood or water."""
+    sizes = 2 ** random.uniform(-0.8, 1), 2 ** random.uniform(0.5, 4)
+    grain = filters.gaussian(random.normal(size=(SIDE, SIDE)), sizes)
+    grain -= random.random() ** 0.5 * filters.gaussian(grain, 1.6 * sizes[0])
+    grain = transform.rotate(grain, random.uniform(0, 180), order=3, mode="reflect")
+    shade, swell = filters.gaussian(random.normal(size=(2, SIDE, SIDE)), 12, channel_axis=0)
+    grain *= np.exp(0.5 * swell / swell.std()) / grain.std()
+    picture = 0.5 + 2 ** random.uniform(-6, -2.5) * grain + 0.08 * shade / shade.std()
+    return img_as_ubyte(picture.clip(0, 1))
 
 
 def _texture(random: np.random.Generator) -> np.ndarray:

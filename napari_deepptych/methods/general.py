@@ -54,6 +54,7 @@ class Alternation:
 
     def __init__(self, estimate: FreeField) -> None:
         self.estimate, self.problem = estimate, estimate.objective.problem
+        estimate.objective.tv_share = TV_SHARE
         self.anchor = estimate.field().to(torch.cfloat)
         light = power(self.anchor[:, *self.problem.interior])
         self.size, self.peak = math.sqrt(light.mean()), math.sqrt(light.max())
@@ -115,8 +116,8 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
     estimate = FreeField(objective)
     for step in fp_tv.fit(estimate):
         yield step._replace(fraction=START_SHARE * step.fraction)
-    objective.tv_share = TV_SHARE + extra_tv_share
     turns = Alternation(estimate)
+    objective.tv_share += extra_tv_share
     if turns.peak >= HIGHEST_PEAK * turns.size:
         problem.notes.append("The field is nearly all black, so FP + (TV) was used.")
         return

@@ -20,12 +20,17 @@ from .specimens import SIDE, random_field
 # Lessons kept to draw batches from, at 300 kB each. Fewer follow the network more closely, and
 # make the batches more alike.
 REMEMBERED = 1500
-# The rounds of one rehearsal. A few long ones teach the network to stay where it has arrived.
-ROUNDS = (2, 3, 3, 4, 4, 8)
+# A new lesson is learnt in every so many steps: rehearsing costs as much as learning.
+STEPS_PER_LESSON = 2
+# The rounds of one rehearsal, with samples to spare and with few. A few long ones teach the
+# network to stay where it has arrived.
+AMPLE_ROUNDS, SCARCE_ROUNDS = (1, 2, 2, 3, 3, 4), (2, 3, 4, 8, 12)
 # Phase that varies more slowly than this is beyond a local prior, and is not asked of it.
 SLOW_PHASE_PX = 14
 # Errors are taken as no smaller than this, so that blank patches do not dominate.
-EASY_ERROR = 0.006
+EASY_ERROR = 0.004
+# An answer this many times worse than FP + (TV) counts less than its squared error.
+OUTLIER = 6.0
 TRIALS, TRIAL_ROUNDS = 24, 3
 
 
@@ -41,7 +46,7 @@ class Lesson(NamedTuple):
 
 
 class General(Learner):
-    """Each step remembers one more round of a rehearsal, and learns from a few remembered ones."""
+    """Remembers the rounds of rehearsals, and in each step learns from a few of them."""
 
     rate, momenta, batch = 1e-3, (0.9, 0.99), 6
 
@@ -69,16 +74,16 @@ class General(Learner):
 
     def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
         dice = np.random.default_rng(int(torch.randint(1 << 62, (), generator=random)))
-        if not self.waiting:
+        if step % STEPS_PER_LESSON == 0 or len(self.lessons) < REMEMBERED / 4:
             with torch.no_grad():
-                self.waiting = list(self._rehearsed(images, dice, int(dice.choice(ROUNDS))))[:-1]
-        self.lessons = [*self.lessons[1 - REMEMBERED :], self.waiting.pop()]
+                self.waiting = self.waiting or list(self._rehearsed(images, dice))[:-1]
+            self.lessons = [*self.lessons[1 - REMEMBERED :], self.waiting.pop()]
         drawn = [_turned(self.lessons[i], dice) for i in dice.choice(len(self.lessons), self.batch)]
         questions, truths, bands = zip(*drawn, strict=True)
         with torch.autocast(images.device.type, torch.bfloat16, self.half_precision):
             answers = self.restorer(*map(torch.cat, zip(*questions, strict=True)))
         errors = _squared_error(answers, torch.cat(truths), torch.cat(bands))
-        errors.log1p().mean().backward()  # type: ignore[no-untyped-call]
+        (errors / OUTLIER).log1p().mean().mul(OUTLIER / 2).backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
 
     def score(self, unseen: Tensor, probes: Tensor) -> float:
@@ -106,11 +111,12 @@ class General(Learner):
             yield list(self._rehearsed(unseen.roll(-index, 0), dice, TRIAL_ROUNDS))
 
     def _rehearsed(
-        self, images: Tensor, dice: np.random.Generator, rounds: int
+        self, images: Tensor, dice: np.random.Generator, rounds: int = 0
     ) -> Iterator[Lesson]:
         """The lesson of each round, and at the end one that holds the last answer as its anchor."""
         field, specimen = random_field(images, dice)
         turns = Alternation(rehearse(field, specimen, dice))
+        rounds = rounds or int(dice.choice(AMPLE_ROUNDS if turns.problem.ample else SCARCE_ROUNDS))
         band = turns.estimate.passband
         truth = field[None] / turns.size
         for index in range(rounds):

@@ -20,12 +20,14 @@ from ..settings import Settings
 # The share of instruments that keep few pixels of each frame.
 SPARSE_SHARE = 0.12
 # The share of the others whose frames fit the model as loosely as those of real microscopes do.
-ROUGH_SHARE = 0.3
+ROUGH_SHARE = 0.22
 # Steps of FP + (TV) before the network's first turn: with whole frames, and with few pixels.
-FIRST_STEPS, SPARSE_STEPS = (20, 70), (80, 200)
+FIRST_STEPS, SPARSE_STEPS = (20, 40), (80, 200)
+# Whole frames start from the truth under this multiple of their noise, as calibration leaves it.
+START_NOISE = 2.5
 MOST_PUPILS = 240
 # Photons per pixel in the bright field.
-PHOTONS, ROUGH_PHOTONS = (40, 5e4), (2e3, 1e6)
+PHOTONS, ROUGH_PHOTONS = (40, 1e5), (2e3, 1e6)
 
 
 def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> FreeField:
@@ -42,17 +44,21 @@ def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> 
     spectrum = spectrum_of(field)
     record = _sampled if sparse else _counted
     model = record(windows, spectrum, frame, random)
-    # What one lens shows is the part that takes longest to converge, and needs no prior.
-    frequencies = torch.fft.fftfreq(side, 1 / side, device=field.device).square()
-    slow = torch.exp(-(frequencies[:, None] + frequencies) / (0.3 * radius) ** 2)
-    start = field_of(spectrum * slow)[None]
     settings = Settings(steps=int(random.integers(*SPARSE_STEPS if sparse else FIRST_STEPS)))
-    problem = Problem([model], specimen, settings, start=None if sparse else start)
+    problem = Problem([model], specimen, settings)
+    if sparse:  # what one lens shows takes longest to converge, and needs no prior
+        frequencies = torch.fft.fftfreq(side, 1 / side, device=field.device).square()
+        slow = torch.exp(-(frequencies[:, None] + frequencies) / (0.3 * radius) ** 2)
+        start = field_of(spectrum * slow)[None]
+    else:
+        variance = max(float(model.misfit(spectrum[None])) / model.samples, model.shot_variance)
+        noise = random.standard_normal((1, side, side, 2), np.float32).view(np.complex64)[..., 0]
+        noise = field.new_tensor(noise * START_NOISE * math.sqrt(variance / problem.density))
+        start = problem.start = field + noise
     estimate = FreeField(Objective(problem, tv_share=_log_uniform(random, 0.4, 1.2)))
     estimate.restart(start)
     for _ in fp_tv.fit(estimate):
         pass
-    estimate.objective.tv_share = 0.0
     return estimate
 
 
@@ -108,7 +114,7 @@ def _counted(
         flaws = _aberrations(windows.size, strengths * random.normal(size=(shape[0], 7)))
     else:
         flaws = random.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
-        flaws = 1 + _log_uniform(random, 0.001, 0.1) * flaws
+        flaws = 1 + _log_uniform(random, 0.001, 0.05) * flaws
     real = render(_through(windows, flaws), spectrum, frame)
     real *= (ideal.mean((1, 2)) / (real.mean((1, 2)) + 1e-12))[:, None, None]
     photon = float(brightness.max()) / _log_uniform(random, *ROUGH_PHOTONS if rough else PHOTONS)
