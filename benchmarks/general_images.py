@@ -1,4 +1,4 @@
-"""What the general prior learns from: cells, tissue, photographs, textures, drawn shapes and targets."""
+"""What the general prior learns from: cells, tissue, photographs, textures, shapes and targets."""
 
 from pathlib import Path
 

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from ..forward.descent import Unknowns, lbfgs
 from ..forward.detectors import DenseDetector, dense_detectors
-from ..forward.model import TINY_POWER, discrepancy, field_of, power, spectrum_of
-from ..forward.slow_phase import SlowPhase
+from ..forward.model import TINY_POWER, discrepancy, power
 from ..optics.aberrations import with_terms_added
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii, moved, pose_moves
@@ -18,17 +17,18 @@ from .curvature import pupil_curvatures
 from .estimate import Estimate
 from .pupils import TERMS, Factors, multiplied_out
 from .quality import frame_counts, frame_means
+from .rims import FreeRims
 
-# What can be freed beside the spectrum, the gains, the backgrounds and the shading: Zernike terms,
-# the pupil's radius, the board's pose, single pupils, single images, every sample of the pupil.
+# What can be freed beside the spectrum, gains, backgrounds, shading and rims: Zernike terms, the
+# pupil's radius, the board's pose, single pupils, single images, every sample of the pupil.
 Part = Literal["terms", "radius", "pose", "moves", "shifts", "table"]
 
 # Frequencies that few samples see move as if this share of the typical number saw them.
 DAMPING = 0.03
 # Frequencies that only graze a soft edge would have to be huge to matter, and are held at zero.
 LEAST_PASSED = 0.8
-# How far each unknown is expected to change within one fit, in radians, radii, pixels or as a
-# logarithm. This holds only those that the frames leave loose.
+# How far each unknown is expected to change within one fit, in radians, radii, pixels, as a
+# logarithm or as a share of the light. This holds only those that the frames leave loose.
 EXPECTED = {
     "terms": 0.3, "radius": 0.03, "pose": 0.03, "moves": 0.02, "shifts": 1.0, "table": 0.3,
     "gains": 0.3, "rims": 0.35,
@@ -83,22 +83,21 @@ class Fit:
         coverage = coverage[self.seen, None]
         self.curvatures = {"spectrum": coverage + DAMPING * coverage.median(), **self._curvatures()}
         count = len(frames)
-        self.rims = estimate.rims and estimate.rims.of_frames(frames)
-        self.places = self.seen.new_zeros(count, 0)
-        if self.rims:
-            self.places = self.rims.places(self.windows)
-            self.rim_index = self.windows.index.flatten(1).gather(1, self.places)
-            self.carrier = self.pupils.parts()[1].flatten(1).gather(1, self.places)
-            light = power(self.start.flatten()[self.rim_index] * self.carrier)
-            self.curvatures["rims"] = light[..., None] * self.counts[:, None, None] * self.gains.square()
-            self.slow_phase, self.passed = SlowPhase(self.start, self.windows.size), passed
-            self.curvatures["slow"] = coverage.mean() / passed.numel()
+        self.rims = None
+        if estimate.rims:
+            rims, carriers = estimate.rims.of_frames(frames), self.pupils.parts()[1]
+            self.rims = FreeRims(rims, self.windows, carriers, self.start, passed)
+            light = self.rims.light * self.counts[:, None] * self.gains[:, 0].square()
+            self.curvatures |= {
+                "rims": light[..., None] + TINY_POWER,
+                "slow": coverage.mean() / passed.numel(),
+            }
         shapes = {
             "spectrum": (len(self.seen), 2), "gains": (count, 1, 1), "backgrounds": (count, 1, 1),
             "shading": tuple(self.shading.shape), "terms": (TERMS,), "radius": (), "pose": (6,),
             "moves": (count, 2), "shifts": (count, 2), "table": (*self.pupils.table.shape, 2),
-            "rims": (*self.places.shape, 2), "slow": self.slow_phase.reach.shape if self.rims else (),
         }  # fmt: skip
+        shapes |= self.rims.shapes if self.rims else {}
         self.unchanged = {name: coverage.new_zeros(shape) for name, shape in shapes.items()}
         self.stiffness: dict[str, float | Tensor] = {}
         self.units = {name: value.rsqrt() for name, value in self.curvatures.items()}
@@ -157,11 +156,9 @@ class Fit:
             ]
         change = torch.view_as_complex(changes["spectrum"])
         spectrum = start.flatten().index_add(0, self.seen, change).view_as(start)
-        rims = torch.view_as_complex(changes["rims"])
+        rims = spectrum.new_zeros(0)
         if self.rims:
-            turned = self.slow_phase.applied(field_of(spectrum), changes["slow"])
-            spectrum = spectrum_of(turned) * self.passed
-            rims = (rims + self.rims.changes) * self.carrier * spectrum.flatten()[self.rim_index]
+            spectrum, rims = self.rims.applied(spectrum, changes)
         return _Inputs(
             spectrum,
             (self.gains * changes["gains"].exp()).square(),
@@ -211,7 +208,8 @@ class Fit:
     ) -> Tensor:
         """Note one block's residuals and slopes, and return the slope along its windows."""
         frames, (down, across) = block.frames, self.shades
-        windows[0].flatten(1).scatter_add_(1, self.places[frames], inputs.rims[frames])
+        if self.rims:
+            windows[0].flatten(1).scatter_add_(1, self.rims.places[frames], inputs.rims[frames])
         field = block.forward(windows)
         coherent = power(field[0])
         squared = torch.addcmul(inputs.backgrounds[frames], coherent, inputs.gains[frames])
@@ -227,8 +225,10 @@ class Fit:
         self.residuals[frames] = misfit.sum((1, 2))
         slopes.backgrounds[frames] = error.sum((1, 2), keepdim=True) / 2
         slopes.gains[frames] = coherent.mul_(error).sum((1, 2), keepdim=True) / 2
-        back = block.adjoint(field.mul_(error.mul_(inputs.gains[frames]))).contiguous()
-        slopes.rims[frames] = back[0].flatten(1).gather(1, self.places[frames])
+        back = block.adjoint(field.mul_(error.mul_(inputs.gains[frames])))
+        if self.rims:
+            back = back.contiguous()
+            slopes.rims[frames] = back[0].flatten(1).gather(1, self.rims.places[frames])
         return back
 
     def _curvatures(self) -> Unknowns:

@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forward.model import power
+from ..forward.descent import Unknowns
+from ..forward.model import field_of, power, spectrum_of
+from ..forward.slow_phase import SlowPhase
 from ..forward.windows import Windows
 
 # The free samples lie within this many of the rim, and are this many for each along its length.
@@ -33,7 +35,9 @@ class Rims(NamedTuple):
         worth = light * (1 - (outside / WIDTH).square())
         chosen = worth.flatten(1).topk(math.ceil(SHARE * 2 * math.pi * radius)).indices
         index = torch.unravel_index(windows.index.flatten(1).gather(1, chosen), windows.shape)
-        rows, columns = ((k + n // 2) % n - n // 2 for k, n in zip(index, windows.shape, strict=True))
+        rows, columns = (
+            (k + n // 2) % n - n // 2 for k, n in zip(index, windows.shape, strict=True)
+        )
         return cls(rows, columns, spectrum.new_zeros(rows.shape))
 
     def of_frames(self, frames: np.ndarray) -> Self:
@@ -48,3 +52,27 @@ class Rims(NamedTuple):
             for k, first, n, size in zip(self[:2], corner, windows.shape, windows.size, strict=True)
         )
         return rows * windows.size[1] + columns
+
+
+class FreeRims:
+    """The rims' part in a fit, and that of the slow phase, which has to follow them."""
+
+    def __init__(
+        self, rims: Rims, windows: Windows, carriers: Tensor, spectrum: Tensor, passed: Tensor
+    ) -> None:
+        self.changes, self.places = rims.changes, rims.places(windows)
+        self.index, self.carriers = (
+            values.flatten(1).gather(1, self.places) for values in (windows.index, carriers)
+        )
+        self.light = power(self._samples(spectrum))
+        self.slow, self.passed = SlowPhase(spectrum, windows.size), passed
+        self.shapes = {"rims": (*self.places.shape, 2), "slow": tuple(self.slow.reach.shape)}
+
+    def applied(self, spectrum: Tensor, changes: Unknowns) -> tuple[Tensor, Tensor]:
+        """The spectrum with its slow phase changed, and the light that the rims add of it."""
+        spectrum = spectrum_of(self.slow.applied(field_of(spectrum), changes["slow"])) * self.passed
+        rims = self.changes + torch.view_as_complex(changes["rims"])
+        return spectrum, rims * self._samples(spectrum)
+
+    def _samples(self, spectrum: Tensor) -> Tensor:
+        return self.carriers * spectrum.flatten()[self.index]

@@ -20,7 +20,7 @@ from .survey import BRIGHT, SLACK
 INNER, MIDDLE = 45, 110
 # Evaluations in each fit at standard effort.
 SETTLING_STEPS, INNER_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 10, 30, 20, 15, 15
-RIM_STEPS, RIM_FREE = (20,), []
+RIM_STEPS = 30
 # Gains far from their start are approached slowly. While the dark field's change by more than
 # this factor, the first round begins again from a blank specimen, up to this many times in all.
 SETTLED_GAIN, ATTEMPTS = 1.2, 4
@@ -84,8 +84,7 @@ class Stages:
             free.append("pose")
 
         estimate.free_rims()
-        for steps in RIM_STEPS:
-            yield from self._fit("Calibrating the rims", middle, RIM_FREE, steps, 0.7)
+        yield from self._fit("Calibrating the rims", middle, [], RIM_STEPS, 0.7)
         yield from self._take_in(order, middle)
         # Poisson's likelihood has more false minima than the amplitudes' misfit, so it comes last.
         estimate.shot_variance = estimate.photon / 4
@@ -140,9 +139,7 @@ class Stages:
                 - estimate.backgrounds[frames, None, None]
             )
             coherent = np.sqrt(np.maximum(light, 0)) / estimate.gains[frames, None, None]
-            model = Model(
-                estimate.windows(frames), coherent.astype("f"), estimate.mask[frames]
-            )
+            model = Model(estimate.windows(frames), coherent.astype("f"), estimate.mask[frames])
             for _ in sweep(model, estimate.spectrum):
                 yield Progress("First estimate", self.done, self.misfit)
 

@@ -28,12 +28,17 @@ def estimate(bench):
     )
     estimate.gains, estimate.weights = rng.uniform(0.5, 1.5, (2, 9))
     estimate.shaded[:], estimate.shading = True, rng.normal(0, 0.1, estimate.shading.shape)
+    estimate.free_rims()
+    estimate.rims.changes.copy_(torch.tensor(rng.normal(0, 0.2, estimate.rims.changes.shape)))
     return estimate
 
 
 @pytest.mark.parametrize(
     ("part", "shot_variance"),
-    [("shading", 0), *product(["spectrum", "gains", "backgrounds", *PUPIL_PARTS], [0, 1e-3])],
+    [
+        ("shading", 0),
+        *product(["spectrum", "gains", "backgrounds", "rims", "slow", *PUPIL_PARTS], [0, 1e-3]),
+    ],
 )
 def test_the_hand_written_gradient_matches_finite_differences(estimate, part, shot_variance):
     estimate.shot_variance = shot_variance
