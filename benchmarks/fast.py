@@ -172,10 +172,10 @@ def gpu(mnist: Path, device: str = "cuda", digits: int = 1000, side: int = 2048)
 
     images, prior = scored_images("digits", mnist, digits), dp.load_prior("digits")
     sampled = [DIGIT_ARRAY.record(image, 0.01, 0, seed) for seed, image in enumerate(images)]
-    solve = partial(dp.reconstruct, method="deep-ptych+", prior=prior, device=device)
-    solve(sampled[0])  # warm up
+    solve = partial(dp.reconstruct_many, method="deep-ptych+", prior=prior, device=device)
+    solve(sampled[:2])  # warm up
     print(torch.cuda.get_device_name(device) if device.startswith("cuda") else device)
-    seconds, found = timed(lambda: [solve(stack).amplitude for stack in sampled])
+    seconds, found = timed(lambda: [result.amplitude for result in solve(sampled)])
     quality = mean(map(psnr_db, found, images))
     print(f"{digits} digits at 1%: {seconds:.1f} s, {quality:.1f} dB (target: 1000 in 10 s)")
 

@@ -80,12 +80,14 @@ class Window:
     def watch(self, action: Callable[[], Any]) -> tuple[float, float]:
         """Return the seconds until the action is done and painted, and the longest stall."""
         loop, timer, ticks, idle = QEventLoop(), QTimer(), [clock()], []
+        done = []
 
         def tick() -> None:
             ticks.append(clock())
             if len(ticks) == 2:
-                action()
-            elif not (self.dock and self.dock.worker.busy):
+                # Not from this slot, which Qt would not enter again until the action is over.
+                QTimer.singleShot(0, lambda: done.append(action()))
+            elif done and not (self.dock and self.dock.worker.busy):
                 idle.append(None)
             if len(idle) > 1:  # the repaint is done by then
                 loop.quit()

@@ -1,6 +1,7 @@
 from .acquisition import Acquisition as Acquisition
 from .calibration.check import check as check
 from .errors import InputError as InputError
+from .fields.many import reconstruct_many as reconstruct_many
 from .fields.series import SeriesRun as SeriesRun
 from .fields.series import reconstruct_series as reconstruct_series
 from .fields.stored import FieldRun as FieldRun

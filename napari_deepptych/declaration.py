@@ -1,6 +1,7 @@
 """The base of everything that users fill in: settings and instruments."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
@@ -21,6 +22,7 @@ class Declaration(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def __init__(self, **values: Any) -> None:
+        values |= {k: os.fspath(v) for k, v in values.items() if isinstance(v, os.PathLike)}
         try:
             super().__init__(**values)
         except ValidationError as error:

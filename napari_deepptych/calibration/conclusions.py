@@ -1,6 +1,7 @@
 """What calibration has to say in the report."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..optics.aberrations import stated_terms
 from ..optics.instruments import Instrument, LedArray
@@ -20,16 +21,20 @@ NEIGHBOURLY = 0.8
 CLEAR_ENOUGH = 3
 # The side of the square that each frame keeps back: wider than a speckle, small beside the frame.
 HELD_PIXELS, HELD_SHARE = 14, 1 / 5
+# It is the one with most detail among squares that cover this share of the frame. More would find
+# the few features of a sparse specimen so often that no frame is left to predict them from.
+TRIED_SHARE = 0.08
 
 
-def held_out(shape: tuple[int, ...]) -> np.ndarray:
+def held_out(amplitudes: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Mark one square in each frame, for calibration to predict without having seen it."""
-    held, sides = np.zeros(shape, bool), np.array(shape[1:])
+    held, sides = np.zeros(mask.shape, bool), np.array(mask.shape[1:])
     height, width = size = np.minimum(HELD_PIXELS, HELD_SHARE * sides).astype(int)
-    corners = np.random.default_rng(0).integers(
-        sides // 8, sides - sides // 8 - size + 1, (len(held), 2)
-    )
-    for frame, (row, column) in zip(held, corners, strict=True):
+    shape = len(held), max(1, round(TRIED_SHARE * (sides / size).prod())), 2
+    tried = np.random.default_rng(0).integers(sides // 16, sides - sides // 16 - size + 1, shape)
+    for frame, values, known, corners in zip(held, amplitudes, mask, tried, strict=True):
+        squares = (sliding_window_view(a, (height, width))[*corners.T] for a in (values, known))
+        row, column = corners[structure(*squares).argmax()]
         frame[row : row + height, column : column + width] = True
     return held
 
@@ -40,7 +45,7 @@ def left_by(estimate: Estimate, amplitudes: np.ndarray, mask: np.ndarray) -> tup
     The second is NaN if no frame stands clear of its noise.
     """
     frames = innermost(estimate.optics, mask, MIDDLE)
-    held, clear = (mask & held_out(mask.shape))[frames], estimate.clear(CLEAR_ENOUGH)[frames]
+    held, clear = (mask & held_out(amplitudes, mask))[frames], estimate.clear(CLEAR_ENOUGH)[frames]
     measured, mask = amplitudes[frames], mask[frames]
     predicted = estimate.render(estimate.spectrum[0], frames)
     central = unexplained(*(stack[:JUDGED_FRAMES] for stack in (measured, predicted, mask)))

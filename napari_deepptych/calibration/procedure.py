@@ -154,7 +154,7 @@ class Calibration:
         for index, start in enumerate(starts):
             amplitudes, mask, stated = self._channel(index)
             upsample = max(self.upsample, stated.pupils(shape).upsample(shape))
-            shown = mask & ~held_out(mask.shape)
+            shown = mask & ~held_out(amplitudes, mask)
             estimate = Estimate.blank(
                 amplitudes * shown, shown, start, padded, upsample, self.device
             )

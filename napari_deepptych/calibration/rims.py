@@ -34,7 +34,7 @@ class Rims(NamedTuple):
         light = power(windows.cut(spectrum, slice(None))[0]) + 1e-30
         worth = light * (1 - (outside / WIDTH).square())
         chosen = worth.flatten(1).topk(math.ceil(SHARE * 2 * math.pi * radius)).indices
-        index = torch.unravel_index(windows.index.flatten(1).gather(1, chosen), windows.shape)
+        index = _unravelled(windows.index.flatten(1).gather(1, chosen), windows)
         rows, columns = (
             (k + n // 2) % n - n // 2 for k, n in zip(index, windows.shape, strict=True)
         )
@@ -42,16 +42,20 @@ class Rims(NamedTuple):
 
     def of_frames(self, frames: np.ndarray) -> Self:
         """The rims of these frames alone."""
-        return self._make(part[frames] for part in self)
+        return type(self)(*(part[frames] for part in self))
 
     def places(self, windows: Windows) -> Tensor:
         """Where the samples lie in each flattened window."""
-        corner = torch.unravel_index(windows.index[:, 0, :1], windows.shape)
+        corner = _unravelled(windows.index[:, 0, :1], windows)
         rows, columns = (
             ((k - first + n // 2 - size // 2) % n - n // 2 + size // 2).clamp(0, size - 1)
             for k, first, n, size in zip(self[:2], corner, windows.shape, windows.size, strict=True)
         )
         return rows * windows.size[1] + columns
+
+
+def _unravelled(index: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
+    return index // windows.shape[1], index % windows.shape[1]
 
 
 class FreeRims:

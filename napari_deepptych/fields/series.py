@@ -18,6 +18,7 @@ from ..io.results import read_result
 from ..io.series import split_stack, stack_paths
 from ..io.stacks import read_stack
 from ..optics.instruments import Instrument
+from ..pipeline.joint import joint_size
 from ..pipeline.run import named_prior, prior_in_use
 from ..priors.prior import Prior
 from ..progress import Progress, relayed
@@ -86,7 +87,8 @@ class SeriesRun:
         # Stated and calibrated: a stack of another instrument gets its own calibration.
         self._calibrations: list[tuple[Instrument, Instrument]] = []
         self._stated: dict[str, Instrument] = {}
-        self._share = 0.0, 0.0  # of the progress bar: before the present stack, and its own
+        self._batch: dict[str, Acquisition] = {}  # stacks that wait to be solved together
+        self._share = 0.0, 0.0  # of the progress bar: where the present work begins and ends
         self._steps = self._advance()
 
     def __iter__(self) -> Iterator[Progress]:
@@ -121,6 +123,7 @@ class SeriesRun:
                     continue
                 while len(pool) and (pool.full or not inherited):
                     yield from self._collect(name, pool)
+            self._submit(pool)
             while len(pool):
                 yield from self._collect(name, pool)
 
@@ -134,8 +137,8 @@ class SeriesRun:
                 self._fail(self._unused(name), error)
                 continue
             for index, (name, acquire) in enumerate(parts):
-                width = 1 / len(parts) / len(self._sources)
-                self._share = number / len(self._sources) + index * width, width
+                end = (number + (index + 1) / len(parts)) / len(self._sources)
+                self._share = self._share[not self._batch], end
                 yield self._unused(name), acquire
 
     def _parts(self, source: Source, name: str) -> list[tuple[str, Callable[[], Acquisition]]]:
@@ -167,7 +170,14 @@ class SeriesRun:
         settings, prior, inherited = self.settings, self._prior, bool(known)
         if not needs_tiles(acquisition, settings, prior):
             require_writable(self._tiff(name), overwrite=self._overwrite)
-            pool.submit([name], partial(solving, acquisition, settings, prior, inherited))
+            size = joint_size(acquisition, settings, prior) // pool.workers if inherited else 1
+            if size <= 1:
+                self._submit(pool)
+                pool.submit([name], partial(solving, [acquisition], settings, prior, inherited))
+                return inherited
+            self._batch[name] = acquisition
+            if len(self._batch) >= size:
+                self._submit(pool)
             return inherited
         path = self.folder / f"{name}{SUFFIX}"
         run = FieldRun(
@@ -183,24 +193,30 @@ class SeriesRun:
         self._succeed(name, path, run.result())
         return inherited
 
+    def _submit(self, pool: Pool[str]) -> None:
+        if self._batch:
+            names, stacks = zip(*self._batch.items(), strict=True)
+            pool.submit(names, partial(solving, stacks, self.settings, self._prior, True))
+            self._batch = {}
+
     def _collect(self, latest: str, pool: Pool[str]) -> Iterator[Progress]:
-        ((name, outcome),) = yield from relayed(pool.collect(), partial(self._overall, latest))
-        if isinstance(outcome, Exception):
-            self._fail(name, outcome)
-            return
-        try:
-            outcome.save(self._tiff(name), overwrite=self._overwrite)
-        except InputError as error:
-            self._fail(name, error)
-        else:
-            self._succeed(name, self._tiff(name), outcome)
+        for name, outcome in (yield from relayed(pool.collect(), partial(self._overall, latest))):
+            if isinstance(outcome, Exception):
+                self._fail(name, outcome)
+                continue
+            try:
+                outcome.save(self._tiff(name), overwrite=self._overwrite)
+            except InputError as error:
+                self._fail(name, error)
+            else:
+                self._succeed(name, self._tiff(name), outcome)
 
     def _tiff(self, name: str) -> Path:
         return self.folder / f"{name}.ome.tif"
 
     def _overall(self, name: str, step: Progress) -> Progress:
-        before, width = self._share
-        return Progress(f"{name}: {step.stage}", before + width * step.fraction, step.misfit)
+        begin, end = self._share
+        return Progress(f"{name}: {step.stage}", begin + (end - begin) * step.fraction, step.misfit)
 
     def _succeed(self, name: str, path: Path, result: Reconstruction | WholeField) -> None:
         self._entries[name], stated = Entry(name, path, result.report), self._stated.pop(name)

@@ -25,7 +25,7 @@ from .matching import Light
 from .plan import Place, Plan, Window, middle, scaled, toward
 from .regions import carried, central_frame, crop, flat_level, is_periodic, whole
 from .scheduling import Cluster, Outcome, Pool, Task, connected
-from .tiles import Tile, solving, sweeping
+from .tiles import Tile, detail, solving, sweeping
 
 # The first tile is the most central one with this share of the best contrast.
 ENOUGH_CONTRAST = 0.5
@@ -34,6 +34,9 @@ BLENDING_SHARE = 0.02
 PREVIEW_SIDE = 2048
 # Camera arrays and periodic simulations are the same all over, so tiles only save them memory.
 LARGEST_UNIFORM_PX = 512
+# A tile with less than this share of the first one's detail has nothing to be tested on.
+BLANK_DETAIL = 0.2
+BLANK = "It is nearly blank."
 PLANE_WAVES = "The frames are periodic, as only simulations are, so all tiles share their angles."
 
 
@@ -67,7 +70,7 @@ class Tiling:
         placed = isinstance(optics, LedArray) and optics.positions_mm is not None
         self._curved = placed and not is_periodic(frame)
         self._notes = [PLANE_WAVES] * (placed and not self._curved)
-        self._first = self._choose_first(frame)
+        self._first, self._frame = self._choose_first(frame), frame
         part = self._crop(self._first)
         self.settings = Run(part, settings, prior).settings
         self.upsample = self.settings.upsample or 1
@@ -122,7 +125,7 @@ class Tiling:
         for place, part in parts.items():
             if place not in swept:
                 inherited = self._inherited or place != self._first
-                yield [place], partial(solving, part, self.settings, self._prior, inherited)
+                yield [place], partial(solving, [part], self.settings, self._prior, inherited)
 
     def _advance(self) -> Generator[Progress, None, None]:
         yield from self._solve_tiles()
@@ -181,7 +184,10 @@ class Tiling:
             learnt = outcome.report.trusted or place == self._first
             optics = outcome.optics if learnt else self._start_of(place)
             field = gain * outcome.field.reshape(-1, *outcome.field.shape[-2:])
-            tile = Tile(field, outcome.pupil, optics, outcome.report)
+            report = outcome.report
+            if not learnt and self._is_blank(place, field):
+                report = report.model_copy(update={"trusted": True, "reason": BLANK})
+            tile = Tile(field, outcome.pupil, optics, report)
         elif isinstance(outcome, InputError) and place != self._first:
             first = self.tiles[self._first]
             report = Report(trusted=False, reason=f"Left black. {outcome}", misfit=0, seconds=0)
@@ -193,6 +199,14 @@ class Tiling:
             scaled(core, self.upsample), tile.field[:, *scaled(core, self.upsample, window)]
         )
         self.tiles[place] = tile
+
+    def _is_blank(self, place: Place, field: np.ndarray) -> bool:
+        """Whether both the central frame and the result are, beside a trusted first tile."""
+        first = self.tiles[self._first]
+        parts = (self._frame[self.plan.window(one)] for one in (place, self._first))
+        seen = [detail(part.filled(part.mean())) for part in parts]
+        found = [detail(one, self.upsample) for one in (field, first.field)]
+        return first.report.trusted and all(a < BLANK_DETAIL * b for a, b in (seen, found))
 
     @property
     def optics(self) -> Instrument:
@@ -206,7 +220,8 @@ class Tiling:
         """The verdict on the field: trusted only if every tile is."""
         reports = {place: self.tiles[place].report for place in sorted(self.tiles)}
         count, doubted = len(self.plan.places), [p for p in reports if not reports[p].trusted]
-        reason = f"Each of the {count} tiles explains its frames."
+        blank = sum(report.reason == BLANK for report in reports.values())
+        reason = f"Each of the {count} tiles explains its frames{', or is blank' * bool(blank)}."
         if not self.finished:
             reason = f"The run was stopped after {len(reports)} of {count} tiles."
         elif doubted:
@@ -214,6 +229,8 @@ class Tiling:
         rows, columns = (span.stop - span.start for span in self.plan.window(self._first))
         notes = [f"Solved in {count} tiles of {rows} × {columns} frame pixels.", *self._notes]
         notes += reports[self._first].notes if reports else ()
+        if blank:
+            notes.append(f"Too blank to be tested: {blank} tiles. Their faint detail may be false.")
         if doubted:
             centres = ("({:.0f}, {:.0f})".format(*middle(self.plan.window(p))) for p in doubted)
             notes.append(f"The tiles in doubt are centred on frame pixels {', '.join(centres)}.")

@@ -1,16 +1,19 @@
-"""Solving tiles, alone or in a batch, and what is kept of each."""
+"""Solving tiles and small stacks, alone or in a batch, and what is kept of a tile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter
 
 from ..acquisition import Acquisition
 from ..devices import choose_device
 from ..errors import InputError
 from ..optics.instruments import Instrument
+from ..pipeline.joint import solve_jointly
+from ..pipeline.method_run import MethodRun
 from ..pipeline.run import Run
 from ..pipeline.swept import SweptRuns
 from ..priors.prior import Prior
@@ -18,6 +21,9 @@ from ..progress import Progress, relayed
 from ..result import Report
 from ..settings import Settings
 from .scheduling import Solving
+
+# Structure finer than this many frame pixels is taken for the specimen's, and not the light's.
+DETAIL_PX = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,34 +36,52 @@ class Tile:
     report: Report
 
 
+def detail(images: np.ndarray, scale: int = 1) -> float:
+    """The share of fine structure in images that have `scale` pixels for each of a frame."""
+    smooth = uniform_filter(images, DETAIL_PX * scale, axes=(-2, -1))
+    return float(np.linalg.norm(images - smooth) / (np.linalg.norm(images) + 1e-30))
+
+
 def solving(
-    acquisition: Acquisition, settings: Settings, prior: Prior | None, inherited: bool
+    stacks: Sequence[Acquisition], settings: Settings, prior: Prior | None, inherited: bool
 ) -> Solving:
-    """Reconstruct a tile or a small stack. An `inherited` instrument is only refined."""
-    run = Run(acquisition, settings.replace(search=False) if inherited else settings, prior)
-    yield from run
-    return [run.result()]
+    """Reconstruct a tile, or a batch of small stacks. An `inherited` instrument is refined."""
+    settings = settings.replace(search=False) if inherited else settings
+    return _in_halves(partial(_solved, settings, prior), stacks)
 
 
 def sweeping(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> Solving:
-    """Reconstruct tiles for which sweeps suffice, as one batch.
+    """Reconstruct tiles for which sweeps suffice, as one batch."""
+    return _in_halves(partial(_swept, settings, curved), parts)
 
-    A batch is halved if it runs out of memory, or if one of its tiles cannot be used.
-    """
+
+def _in_halves(
+    solve: Callable[[Sequence[Acquisition]], Solving], stacks: Sequence[Acquisition]
+) -> Solving:
+    """Halve a batch if it runs out of memory, or if one of its stacks cannot be used."""
     try:
-        return (yield from _together(parts, settings, curved))
+        return (yield from solve(stacks))
     except (torch.cuda.OutOfMemoryError, InputError) as error:
-        if not parts[1:]:
+        if not stacks[1:]:
             return [error.with_traceback(None)]
     # Only now that the error is gone are the batch's tensors free.
-    half = len(parts) // 2
-    first = yield from relayed(sweeping(parts[:half], settings, curved), partial(_of_half, 0))
-    return first + (
-        yield from relayed(sweeping(parts[half:], settings, curved), partial(_of_half, 1))
-    )
+    outcomes, middle = [], len(stacks) // 2
+    for half, part in enumerate((stacks[:middle], stacks[middle:])):
+        outcomes += yield from relayed(_in_halves(solve, part), partial(_of_half, half))
+    return outcomes
 
 
-def _together(parts: Sequence[Acquisition], settings: Settings, curved: bool) -> Solving:
+def _solved(settings: Settings, prior: Prior | None, stacks: Sequence[Acquisition]) -> Solving:
+    prior = prior and prior.to(choose_device(settings.device))  # once for all
+    runs = [Run(stack, settings, prior) for stack in stacks]
+    if runs[1:]:
+        yield from solve_jointly([run.work for run in runs if isinstance(run.work, MethodRun)])
+    for run in runs:
+        yield from (step._replace(fraction=1.0) if runs[1:] else step for step in run)
+    return [run.result() for run in runs]
+
+
+def _swept(settings: Settings, curved: bool, parts: Sequence[Acquisition]) -> Solving:
     runs = SweptRuns(parts, settings, choose_device(settings.device), cut_out=True, curved=curved)
     yield from runs
     return [*runs.results()]

@@ -1,140 +1,105 @@
 """Optimisers that hand control back after every evaluation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .hessian import InverseHessian, chosen, dots, uploaded
+
 Unknowns = dict[str, Tensor]
 Loss = Callable[[Unknowns], Tensor]
 
-# Steps remembered by L-BFGS: more converge in fewer evaluations, but each holds two vectors.
-MEMORY, MEMORY_BYTES = 24, 48 << 20
 SUFFICIENT_DECREASE = 1e-4
 MAX_BACKTRACKS = 8
+# The gain that `tolerance` is held against is that of this many steps.
+RECENT = 10
 
 
-def lbfgs(loss: Loss, unknowns: Unknowns, steps: int, tolerance: float = 0.0) -> Iterator[None]:
+def lbfgs(
+    loss: Loss, unknowns: Unknowns, steps: int, tolerance: float = 0.0, members: int = 1
+) -> Iterator[None]:
     """Minimise ``loss(unknowns).sum()``, keeping the best point so far in `unknowns`.
 
     The unknowns are real tensors, best scaled so that the loss has a curvature of about 1.
     It stops after `steps` evaluations, or when ten steps gain less than `tolerance` of the loss.
     Each evaluation is followed by one read from the device, of all that the next step needs.
+    Several `members`, along the first axis of the unknowns and the loss, descend independently.
     """
     shapes = {name: value.shape for name, value in unknowns.items()}
-    sizes = [value.numel() for value in unknowns.values()]
+    sizes = [value.numel() // members for value in unknowns.values()]
 
-    def evaluate(point: Tensor) -> tuple[Tensor, Tensor, Unknowns]:
-        values = {
-            name: part.view(shape)
-            for (name, shape), part in zip(shapes.items(), point.split(sizes), strict=True)
-        }
-        leaves = {name: value.detach().requires_grad_() for name, value in values.items()}
+    def parted(point: Tensor) -> Unknowns:
+        parts = zip(shapes.items(), point.split(sizes, 1), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def joined(parts: Iterable[Tensor]) -> Tensor:
+        return torch.cat([part.reshape(members, -1) for part in parts], 1)
+
+    def evaluate(point: Tensor) -> tuple[Tensor, Tensor]:
+        leaves = {name: value.requires_grad_() for name, value in parted(point).items()}
         with torch.enable_grad():  # type: ignore[no-untyped-call]
-            total = loss(leaves).sum()
-        slopes = torch.autograd.grad(total, list(leaves.values()))
-        return total.detach(), torch.cat([slope.reshape(-1) for slope in slopes]), values
+            totals = loss(leaves).reshape(members, -1).sum(1, keepdim=True)
+        slopes = torch.autograd.grad(totals, list(leaves.values()), ones)
+        return totals.detach(), joined(slopes)
 
-    point = torch.cat([value.reshape(-1) for value in unknowns.values()])
-    total, gradient, _ = evaluate(point)
-    value, steepness = torch.stack([total, gradient @ gradient]).tolist()
-    curvature = _Curvature(point)
+    point = joined(unknowns.values()).detach()
+    ones = point.new_ones(members, 1)
+    totals, gradient = evaluate(point)
+    values, steepness = _read([totals, dots(gradient, gradient)]).T
+    hessian, searches = InverseHessian(point), [_Search(value, tolerance) for value in values]
     # No loss here is negative, which bounds a sensible first step.
-    direction = gradient * -min(1.0, abs(value) / (steepness + 1e-30))
-    history, backtracks = [value], 0
+    direction = gradient * -uploaded(np.minimum(1, abs(values) / (steepness + 1e-30)), point)
     yield
     for _ in range(steps - 1):
         trial = point + direction
-        total, new_gradient, values = evaluate(trial)
+        totals, new_gradient = evaluate(trial)
         change = new_gradient - gradient
-        scalars = (
-            total,
-            direction @ gradient,
-            direction @ change,
-            change @ change,
-            change @ new_gradient,
-        )
-        products = torch.cat([torch.stack(scalars), curvature.pairs_in_use @ new_gradient])
-        new_value, slope, sy, yy, yg, *dots = products.tolist()
-        if not slope < 0:
+        pairs = (direction, gradient), (direction, change), (change, change), (change, new_gradient)
+        read = _read([totals, *(dots(*pair) for pair in pairs), hessian.dots_with(new_gradient)])
+        shares = [s.share(*row) for s, row in zip(searches, read[:, :2].tolist(), strict=True)]
+        taken, shrink = np.equal(shares, 1), None
+        if not taken.all():
+            shrink = direction * uploaded(np.array(shares), point)
+        if taken.any():
+            hessian.learn(direction, change, taken, read[:, 1:5], read[:, 5:])
+            point, gradient = chosen(taken, trial, point), chosen(taken, new_gradient, gradient)
+            direction = hessian.direction(direction, gradient)
+            unknowns.update(parted(point))
+        direction = direction if shrink is None else chosen(taken, direction, shrink)
+        if all(search.ended for search in searches):
             return
-        if new_value <= value + SUFFICIENT_DECREASE * slope:
-            if sy > 0 and yy > 0:
-                curvature.learn(direction, change, (sy, yy), dots, (sy + slope, yg))
-            else:
-                curvature.dots[: len(dots)] = dots
-            direction = curvature.direction(direction, new_gradient)
-            point, value, gradient, backtracks = trial, new_value, new_gradient, 0
-            unknowns.update(values)
-            history.append(value)
-            if len(history) > 10 and history[-11] - value < tolerance * abs(value):
-                return
-        else:  # to the lowest point of the parabola through what is known
-            parabola = -slope / (2 * (new_value - value - slope))
-            direction = direction * (parabola if parabola > 0.1 else 0.1)
-            backtracks += 1
-            if backtracks > MAX_BACKTRACKS:
-                return
         yield
 
 
-class _Curvature:
-    """The inverse Hessian in the compact form of Byrd, Nocedal and Schnabel (1994).
+def _read(columns: list[Tensor]) -> np.ndarray:
+    return torch.cat(columns, 1).cpu().numpy().astype(float)
 
-    It takes two matrix products per step, where the two-loop form takes four calls per pair.
-    """
 
-    def __init__(self, point: Tensor) -> None:
-        self.size = size = min(MEMORY, max(5, MEMORY_BYTES // (8 * len(point))))
-        self.pairs = point.new_zeros(2 * size, len(point))  # rows 2i and 2i + 1: s and y
-        self.sy, self.yy = np.eye(size), np.zeros((size, size))
-        self.count, self.scale = 0, 1.0
-        self.dots = np.zeros(2 * size)  # of the pairs with the latest gradient
+class _Search:
+    """The line search of one member, and when to stop."""
 
-    @property
-    def pairs_in_use(self) -> Tensor:
-        """The rows that have been filled."""
-        return self.pairs[: 2 * min(self.count, self.size)]
+    def __init__(self, value: float, tolerance: float) -> None:
+        self.values, self.tolerance = [float(value)], tolerance
+        self.backtracks, self.ended = 0, False
 
-    def learn(
-        self,
-        step: Tensor,
-        change: Tensor,
-        products: tuple[float, float],
-        dots: list[float],
-        own_dots: tuple[float, float],
-    ) -> None:
-        """Take in a step s and the change y of gradient that it caused.
-
-        `products` are s·y and y·y. The new gradient has `dots` with the pairs so far, and
-        `own_dots` with s and y.
-        """
-        slot, (sy, yy) = self.count % self.size, products
-        self.pairs[2 * slot], self.pairs[2 * slot + 1] = step, change
-        self.count, self.scale = self.count + 1, sy / yy
-        before = self.dots.copy()
-        self.dots[: len(dots)], self.dots[2 * slot : 2 * slot + 2] = dots, own_dots
-        with_change = self.dots - before
-        # Zeroing the newest step's row keeps sy triangular in the order of age.
-        self.sy[:, slot], self.sy[slot] = with_change[::2], 0
-        self.yy[:, slot] = self.yy[slot] = with_change[1::2]
-        self.sy[slot, slot], self.yy[slot, slot] = sy, yy
-
-    def direction(self, step: Tensor, gradient: Tensor) -> Tensor:
-        """−H·gradient, for the gradient of `dots`."""
-        if not self.count:  # the loss is concave here: stride on
-            return gradient * -(2 * step.norm() / gradient.norm())
-        n = min(self.count, self.size)
-        dots = self.dots[: 2 * n]
-        triangle = self.sy[:n, :n]
-        inverse = np.linalg.inv(triangle)
-        inner = inverse @ dots[::2]
-        outer = triangle.diagonal() * inner + self.scale * (self.yy[:n, :n] @ inner - dots[1::2])
-        weights = np.empty(2 * n, np.float32)
-        weights[::2], weights[1::2] = -(outer @ inverse), self.scale * inner
-        on_device = torch.from_numpy(weights).to(step.device, non_blocking=True)
-        return torch.addmv(gradient, self.pairs_in_use.T, on_device, beta=-self.scale)
+    def share(self, value: float, slope: float) -> float:
+        """Judge a step: 1 takes it, and less is the share of it to try next."""
+        best = self.values[-1]
+        self.ended |= not slope < 0
+        if self.ended:
+            return 0.0
+        if value <= best + SUFFICIENT_DECREASE * slope:
+            self.values.append(value)
+            self.backtracks = 0
+            if len(self.values) > RECENT:
+                self.ended = self.values[-1 - RECENT] - value < self.tolerance * abs(value)
+            return 1.0
+        self.backtracks += 1
+        self.ended = self.backtracks > MAX_BACKTRACKS
+        parabola = -slope / (2 * (value - best - slope))  # its lowest point
+        return parabola if parabola > 0.1 else 0.1
 
 
 def adam(loss: Loss, unknowns: Unknowns, steps: int, rate: float) -> Iterator[None]:

@@ -8,12 +8,13 @@ up to a phase ramp that no camera sees. Every detector computes that sum.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..optics.instruments import Shape
 
@@ -124,9 +125,12 @@ class SampledDetector:
         angles = _angles(rows, window[0])
         down = np.cos(angles - np.pi / 4).astype(np.float32)[row]
         across = np.exp(1j * _angles(columns, window[1])).astype(np.complex64)[column]
-        # Both are (frames, samples, K). The adjoint runs faster on copies of its own.
-        self.row_waves = torch.from_numpy(down).to(device)
-        self.column_waves = torch.from_numpy(across * filled[..., None]).to(device)[:, :, None]
+        on_device = torch.from_numpy(across * filled[..., None]).to(device)[:, :, None]
+        self._take(torch.from_numpy(down).to(device), on_device)
+
+    def _take(self, row_waves: Tensor, column_waves: Tensor) -> None:
+        """Both are (frames, samples, ..., K). The adjoint runs faster on copies of its own."""
+        self.row_waves, self.column_waves = row_waves, column_waves
         self.row_adjoint = self.row_waves.mT.contiguous()
         self.column_adjoint = self.column_waves.conj_physical()
 
@@ -142,6 +146,31 @@ class SampledDetector:
         lines = torch.view_as_real(fields.permute(1, 2, 0)[..., None] * self.column_adjoint)
         windows = torch.bmm(self.row_adjoint, lines.flatten(2)).unflatten(2, (len(fields), -1, 2))
         return _mirrored(torch.view_as_complex(windows), -1j).permute(2, 0, 1, 3)
+
+
+class JointDetector(SampledDetector):
+    """The sampled detectors of several stacks, each of which takes its own row of the batch."""
+
+    def __init__(self, members: Sequence[SampledDetector]) -> None:
+        most = max(member.measured.shape[1] for member in members)
+
+        def joined(parts: Iterable[Tensor]) -> Tensor:  # padded with samples that see nothing
+            return torch.cat(
+                [pad(p, (0, 0) * (p.ndim - 2) + (0, most - p.shape[1])) for p in parts]
+            )
+
+        self.frames = members[0].frames
+        self.measured = joined(one.measured for one in members).unflatten(0, (len(members), -1))
+        self._take(
+            joined(one.row_waves for one in members), joined(one.column_waves for one in members)
+        )
+
+    def forward(self, windows: Tensor) -> Tensor:
+        end_to_end = windows.expand(len(self.measured), -1, -1, -1).flatten(0, 1)
+        return super().forward(end_to_end[None]).view_as(self.measured)
+
+    def adjoint(self, fields: Tensor) -> Tensor:
+        return super().adjoint(fields.flatten(0, 1)[None])[0].unflatten(0, fields.shape[:2])
 
 
 def _mirrored(windows: Tensor, share: complex) -> Tensor:

@@ -1,16 +1,19 @@
 """The forward model y = |M F⁻¹ P F x| of one channel, and its misfit to the measurements."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .detectors import Detector, cheapest_detectors, dense_detectors
+from .detectors import Detector, JointDetector, SampledDetector, cheapest_detectors, dense_detectors
 from .windows import Windows
+
+Numbers = Tensor | float  # one for each of a batch, or one for all
 
 # Keeps the gradient finite where the field vanishes. Amplitudes are of order 1.
 TINY_POWER = 1e-16
@@ -102,6 +105,17 @@ class Model:
             raise InputError("There are too few samples to set some aside. Turn examine off.")
         return Model(self.all_windows, amplitudes, mask, backgrounds, self.shot_variance)
 
+    def joins(self, other: "Model") -> bool:
+        """Whether both have few samples, of the same frames. Their windows must be the same."""
+        sampled = all(type(one.detectors[0]) is SampledDetector for one in (self, other))
+        return sampled and np.array_equal(self.used, other.used)
+
+    def joined(self, members: Sequence["Model"]) -> "Model":
+        """A model whose `misfit` and `moments` hold each spectrum of a batch to its own member."""
+        joint = copy.copy(self)
+        joint.detectors = [JointDetector([cast(SampledDetector, m.detectors[0]) for m in members])]
+        return joint
+
     @cached_property
     def coverage(self) -> Tensor:
         """The diagonal of AᴴA: how many measured samples see each sample of the spectrum."""
@@ -112,7 +126,7 @@ class Model:
         """Σ y² of each used frame."""
         return torch.cat([block.measured.square().flatten(1).sum(1) for block in self.detectors])
 
-    def misfit(self, spectrum: Tensor, softness: float = 0.0) -> Tensor:
+    def misfit(self, spectrum: Tensor, softness: Numbers = 0.0) -> Tensor:
         """The `discrepancy` of A·spectrum, summed for each of the batch; differentiable.
 
         `softness` s rounds the cusp of |u| to sqrt(|u|² + s²), so that a prediction much
@@ -122,11 +136,12 @@ class Model:
         return misfit
 
     def misfit_and_slope(
-        self, spectrum: Tensor, softness: float = 0.0, *, counted: bool = False
+        self, spectrum: Tensor, softness: Numbers = 0.0, *, counted: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The misfit and half its gradient; of amplitudes, Aᴴ(u − y·u/|u|) with u = A·spectrum."""
         sums = []
-        floor = max(softness**2, TINY_POWER)
+        floor = softness**2 + TINY_POWER
+        floor = floor[:, None, None] if isinstance(floor, Tensor) else floor
 
         def residual(block: Detector, field: Tensor) -> Tensor:
             squared = power(field).add_(self._with_background(floor, block))
@@ -162,7 +177,7 @@ class Model:
         """The amplitude of every pixel of every frame, measured or not, for one spectrum."""
         return render(self.all_windows, spectrum, self.frame_shape)
 
-    def _with_background(self, floor: float, block: Detector) -> Tensor | float:
+    def _with_background(self, floor: Numbers, block: Detector) -> Numbers:
         return floor if self.backgrounds is None else self.backgrounds[block.frames] + floor
 
     def _round_trip(
@@ -179,7 +194,7 @@ class _Misfit(torch.autograd.Function):
     """Hands autograd the gradient that the forward pass has already worked out."""
 
     @staticmethod
-    def forward(ctx: Any, spectrum: Tensor, model: Model, softness: float) -> Tensor:
+    def forward(ctx: Any, spectrum: Tensor, model: Model, softness: Numbers) -> Tensor:
         misfit, ctx.slope = model.misfit_and_slope(
             spectrum, softness, counted=model.shot_variance > 0
         )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..optics.instruments import Shape
-from .model import power
+from .model import TINY_POWER, power
 
 # Its cosines reach this many pupil radii into the spectrum. Faster phase needs no help.
 SPAN = 0.4
@@ -27,7 +27,7 @@ class SlowPhase:
             self.waves.append(waves / waves.norm(dim=0))
             frequencies.append(orders / samples)
         frequency = frequencies[0][:, None].hypot(frequencies[1])
-        self.reach = STRIDE / (frequency + SLOWEST) * power(spectrum).sum().rsqrt()
+        self.reach = STRIDE / (frequency + SLOWEST) * (power(spectrum).sum() + TINY_POWER).rsqrt()
 
     def applied(self, fields: Tensor, weights: Tensor) -> Tensor:
         """The fields with these cosines, shaped like `reach`, added to their phase."""

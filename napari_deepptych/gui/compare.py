@@ -150,8 +150,10 @@ class Gallery:
         self._captions[entry.stage + score] = corner
         if self._caption_layer is None:
             self._caption_layer = self._viewer.add_points(
-                ndim=2, name=f"{self._name} scores", size=0, units=self._units
+                ndim=2, name=f"{self._name} scores", size=0, units=self._units, visible=False
             )
+            yield
+            self._caption_layer.visible = True  # drawing it first takes as long as adding it
             yield
         self._caption_layer.data = np.array(list(self._captions.values()))
         self._caption_layer.text = {

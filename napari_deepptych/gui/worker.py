@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from .jobs import Failure, Job, Steps, guarded
 from .pauses import shorten_collections
+from .threads import dismiss_helpers
 
 # Work for the window's thread. At each yield the window repaints and takes input.
 Turns = Iterator[None]
@@ -44,6 +45,7 @@ class Worker(QObject):
         self._stop.clear()
         self._then, self._outlasts, self.busy = then, outlasts, True
         self.busy_changed.emit(True)
+        dismiss_helpers()
         worker = create_worker(self._in_step, job, _start_thread=False)
         worker.finished.connect(shorten_collections())  # also if the widget is gone by then
         worker.yielded.connect(self._relay)
@@ -73,6 +75,7 @@ class Worker(QObject):
             try:
                 update = next(steps)
             except StopIteration as end:
+                dismiss_helpers()
                 return end.value
             self._shown.clear()
             yield update

@@ -2,11 +2,14 @@
 
 from collections.abc import Generator, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..acquisition import Specimen
 from ..forward.descent import Unknowns
 from ..priors.prior import ClassPrior
+from ..settings import Settings
 from .generative import Generative
 from .objective import LEAST_SOFTNESS, Objective, squared_norm
 from .problem import Problem, Step
@@ -34,15 +37,19 @@ def standard_steps(problem: Problem) -> int:
     return round(steps * (1 if problem.specimen == "amplitude" else PHASE_STEPS))
 
 
+def count_starts(settings: Settings, specimen: Specimen) -> int:
+    """How many latents race each other."""
+    usual = 1 if specimen == "amplitude" else PHASE_STARTS
+    return settings.starts or {"fast": 1, "standard": usual, "thorough": 8}[settings.effort]
+
+
 def fit_latent(image: Generative, steps: int, share: float) -> Generator[Step, None, Unknowns]:
     """Screen the prior's starts, race the best few, and finish the winner.
 
     The progress reported runs from 0 to `share`.
     """
     problem, objective = image.problem, Objective(image.problem)
-    settings = problem.settings
-    usual = 1 if problem.specimen == "amplitude" else PHASE_STARTS
-    starts = settings.starts or {"fast": 1, "standard": usual, "thorough": 8}[settings.effort]
+    starts = count_starts(problem.settings, problem.specimen)
 
     def fields(values: Unknowns) -> Tensor:
         return image.fields(image.planes(values["latent"]), values)
@@ -52,38 +59,41 @@ def fit_latent(image: Generative, steps: int, share: float) -> Generator[Step, N
         return total if objective.poster else total + 0.5 * squared_norm(values["latent"])
 
     def leader() -> Tensor:
-        return fields(unknowns)[int(objective.misfits.argmin())]
+        found = fields(unknowns)
+        return found.flatten(0, 1) if problem.members else found[int(objective.misfits.argmin())]
 
     for unknowns in image.screen(starts):  # noqa: B007 - leader() reads it
         yield Step("Choosing a start", 0.0, problem.energy, leader)
-    plain = objective.poster or settings.optimiser == "adam"
+    plain = objective.poster or objective.adam
     schedule = (0.0,) * min(2, starts) if plain else SOFTNESS
     for stage, objective.softness in enumerate(schedule):
         misfits = problem.moments(fields(unknowns))[2].sum(1)
-        if stage and stage == len(schedule) - 1:
+        if starts > 1 and 0 < stage == len(schedule) - 1:
             winner = int(misfits.argmin())
             unknowns = {name: value[winner : winner + 1] for name, value in unknowns.items()}
-        objective.learn_noise(float(misfits.min()))
+        objective.learn_noise(problem.least(misfits))
         for step, _ in enumerate(
             objective.minimise(loss, unknowns, max(1, steps // len(schedule)))
         ):
             fraction = share * (stage / len(schedule) + (step + 1) / steps)
-            yield Step("Fitting the latent", fraction, float(objective.misfits.min()), leader)
-    problem.prior_fits = _strain(image, unknowns, objective.poster) < 1
+            yield Step("Fitting the latent", fraction, objective.misfit, leader)
+    for one, strain in zip(problem.each, _strain(image, unknowns, objective.poster), strict=True):
+        one.prior_fits = bool(strain < 1)
     return unknowns
 
 
-def _strain(image: Generative, unknowns: Unknowns, unregularised: bool) -> float:
+def _strain(image: Generative, unknowns: Unknowns, unregularised: bool) -> np.ndarray:
     """How far the generator had to stretch, and fell short; above 1, the specimen is foreign."""
     problem, planes = image.problem, image.planes(unknowns["latent"])
     fields = image.fields(planes, unknowns)
     random = torch.Generator().manual_seed(0)
-    white = torch.randn(planes.shape, generator=random).to(planes.device)
+    white = torch.randn(planes.shape[1:], generator=random).to(planes.device)
     usual = image.fields(planes + image.prior.deviation.filter(1)(white), unknowns) - fields
     # A deviation moves the modulus with half its power, and the phase with the rest.
-    expected = 0.5 * float(problem.moments(usual)[0].sum())
-    strain = problem.unexplained(fields) / max(expected, 1e-6 * problem.energy) / FOREIGN_MISFIT
+    expected = 0.5 * problem.moments(usual)[0].sum(1).cpu().numpy()
+    expected = np.maximum(expected, [1e-6 * one.energy for one in problem.each])
+    strain = problem.unexplained(fields) / expected / FOREIGN_MISFIT
     if not unregularised:  # a latent that nothing holds back drifts on any specimen
-        power = unknowns["latent"].square().mean() / image.prior.deviation.latent_power
-        strain += float(power) / FOREIGN_LATENT
-    return strain
+        power = unknowns["latent"].square().mean((1, 2)) / image.prior.deviation.latent_power
+        strain += power.cpu().numpy() / FOREIGN_LATENT
+    return np.asarray(strain)

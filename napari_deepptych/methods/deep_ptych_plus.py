@@ -60,7 +60,7 @@ def solve(problem: Problem) -> Iterator[Step]:
     unknowns = yield from fit_latent(image, latent_steps, LATENT_SHARE)
     if objective.poster:
         rest = _plain(image, objective, unknowns, steps - latent_steps)
-    elif problem.prior_fits:
+    elif problem.members or problem.prior_fits:  # a member that it does not suit is solved again
         rest = _weighted(image, objective, unknowns, steps - latent_steps)
     else:
         problem.notes.append("The prior does not suit this specimen, so FP + (TV) was used.")
@@ -76,7 +76,7 @@ def _weighted(
     problem, deviation = image.problem, image.prior.deviation
     whiten, smooth = deviation.filter(-1), deviation.filter(KERNEL_POWER)
     centre = image.planes(held["latent"])
-    usual = deviation.spread(centre[0])
+    usual = image.spread(centre)
     offset, spread = torch.zeros_like(centre), usual  # x − G(z), and how large it may be
 
     def parts(values: Unknowns) -> tuple[Tensor, Tensor]:
@@ -92,27 +92,27 @@ def _weighted(
         return total + 0.5 * squared_norm(values["latent"]) if "latent" in values else total
 
     def field() -> Tensor:
-        return image.fields(torch.add(*parts(unknowns)), held)[0]
+        return image.fields(torch.add(*parts(unknowns)), held).flatten(0, 1)
 
     done = 0.0
     for share, joint, objective.softness, trend in STAGES:
         # At the evidence's maximum, the penalty counts the values that the data have fixed.
-        fitted = float(squared_norm(whiten(offset / spread)))
-        misfit = problem.moments(image.fields(centre + offset, held))[2].sum()
-        objective.learn_noise(float(misfit), fitted, trend)
+        fitted = squared_norm(whiten(offset / spread))
+        misfit = problem.moments(image.fields(centre + offset, held))[2].sum(1)
+        objective.learn_noise(problem.least(misfit), problem.least(fitted), trend)
         if problem.settings.prior_weight:
-            gain = float((GAIN_UNIT * held["gain"]).exp())
-            objective.variance = problem.settings.prior_weight * (gain * deviation.rms) ** 2
+            gain = problem.least((GAIN_UNIT * held["gain"]).exp())
+            objective.variances = problem.settings.prior_weight * (gain * deviation.rms) ** 2
         # Where the data have pulled the image away, it may go further. That makes the deviation
         # heavy-tailed, so that features unlike any training image survive.
-        seen = avg_pool2d(offset[0].square().mean(1, keepdim=True), 3, 1, 1) / deviation.rms**2
+        seen = avg_pool2d(offset.square().mean(2), 3, 1, 1)[:, :, None] / deviation.rms**2
         spread = (usual.square() + seen).sqrt()
         stride = spread**SPREAD_POWER * deviation.rms ** (1 - KERNEL_POWER)
         unknowns = {"move": torch.zeros_like(centre)} | (
             {"latent": held["latent"]} if joint else {}
         )
         for step, _ in enumerate(objective.minimise(loss, unknowns, max(1, round(share * steps)))):
-            yield Step("Refining the image", done + step / steps, float(objective.misfits), field)
+            yield Step("Refining the image", done + step / steps, objective.misfit, field)
         centre, offset = parts(unknowns)
         unknowns, done = {"move": torch.zeros_like(centre)}, done + share
 
@@ -134,6 +134,6 @@ def _plain(
         return image.fields(unknowns["planes"].clamp(0, 1), held)[0]
 
     for step, _ in enumerate(objective.minimise(loss, unknowns, max(1, steps))):
-        if problem.settings.optimiser == "adam":
+        if objective.adam:
             unknowns["planes"].clamp_(0, 1)
-        yield Step("Refining the image", step / max(1, steps), float(objective.misfits), field)
+        yield Step("Refining the image", step / max(1, steps), objective.misfit, field)

@@ -68,7 +68,7 @@ class FreeField:
             return total * (objective.variance / problem.density)
 
         for _ in objective.minimise(loss, self.unknowns, steps):
-            yield float(objective.misfits)
+            yield objective.misfit
         self.spectrum, self.unknowns = self._estimate(self.unknowns)[1][0], {}
 
     def _estimate(self, values: Unknowns) -> tuple[Tensor, Tensor]:

@@ -66,6 +66,10 @@ class Generative:
             fields = torch.complex(gain * phase.cos(), gain * phase.sin())
         return pad(fields, self.margins, "replicate") if any(self.margins) else fields
 
+    def spread(self, planes: Tensor) -> Tensor:
+        """How far real images tend to deviate from these planes, at each pixel."""
+        return self.prior.deviation.spread(planes.flatten(0, 1)).unflatten(0, planes.shape[:2])
+
     def screen(self, count: int) -> Iterator[Unknowns]:
         """Try the prior's typical latents on the data, yielding the best `count` so far."""
         starts = self.prior.starts[:, None]
@@ -80,7 +84,7 @@ class Generative:
                 )
                 yield _first(best, count)
             leader = {
-                name: value[:1].expand_as(value[: len(starts)]) for name, value in best.items()
+                name: x.expand(len(starts), *x.shape[1:]) for name, x in _first(best, 1).items()
             }
             latent = torch.cat([leader["latent"][:, :1], starts], 1)
             trial |= {"latent": latent, "pedestal": leader["pedestal"]}
@@ -91,19 +95,23 @@ class Generative:
             yield _first(best, count)
 
     def _ranked(self, planes: Tensor, trial: Unknowns, earlier: Unknowns) -> Unknowns:
-        """Give each trial its best gain, and sort them in among the earlier ones."""
-        batches = self.fields(planes, trial).split(SCREENED_AT_ONCE)
-        predicted, shared, _ = torch.cat([self.problem.moments(one).sum(2) for one in batches], 1)
+        """Give each trial its best gain, and sort them in among the earlier ones.
+
+        Ranked values are (trials, members, ...).
+        """
+        problem, members = self.problem, len(self.problem.each)
+        batches = self.fields(planes, trial).split(1 if problem.members else SCREENED_AT_ONCE)
+        sums = torch.cat([problem.moments(one).sum(2) for one in batches], 1)
+        predicted, shared, _ = sums.view(3, -1, members)
         gain = (shared / predicted.clamp(min=1e-12)).clamp(min=1e-6)
-        trial = trial | {
-            "gain": gain.log().view(-1, 1, 1, 1) / GAIN_UNIT,
-            "explained": gain * shared,
-        }
+        trial = {name: x[:, None].expand(-1, members, *x.shape[1:]) for name, x in trial.items()}
+        trial |= {"gain": gain.log()[..., None, None, None] / GAIN_UNIT, "explained": gain * shared}
         if earlier:
             trial = {name: torch.cat([earlier[name], value]) for name, value in trial.items()}
-        order = trial["explained"].argsort(descending=True, stable=True)
-        return {name: value[order] for name, value in trial.items()}
+        order = trial["explained"].argsort(dim=0, descending=True, stable=True)
+        every = torch.arange(members, device=order.device)
+        return {name: value[order, every] for name, value in trial.items()}
 
 
 def _first(ranked: Unknowns, count: int) -> Unknowns:
-    return {name: value[:count] for name, value in ranked.items() if name != "explained"}
+    return {name: x[:count].flatten(0, 1) for name, x in ranked.items() if name != "explained"}

@@ -7,13 +7,16 @@ with L the summed squared residual, σ the noise, and h the misfit's curvature p
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..forward.descent import Unknowns, adam, lbfgs
-from ..forward.model import spectrum_of
+from ..forward.model import Numbers, spectrum_of
 from .problem import Problem
 
 POSTER_TV_WEIGHT = 1e-4
@@ -40,43 +43,62 @@ class Objective:
     def __init__(self, problem: Problem, tv_share: float = 0.0) -> None:
         self.problem, self.tv_share = problem, tv_share
         self.poster = problem.settings.objective == "poster"
-        self.variance = problem.energy / problem.samples
+        self.adam = problem.settings.optimiser == "adam"
+        energies, self._samples, self._least_variances, self._stated = np.transpose(
+            [(one.energy, one.samples, one.shot_variance, one.noise or 0) for one in problem.each]
+        )
+        self.variances = energies / self._samples  # σ² of each member
         self.softness = LEAST_SOFTNESS  # in units of σ
-        self.misfits = torch.tensor([problem.energy])  # of the batch last evaluated
+        self.misfits = torch.from_numpy(energies)  # of the batch last evaluated, on the host
+
+    @property
+    def variance(self) -> float:
+        """σ², of a problem without members."""
+        return float(self.variances.item())
+
+    @property
+    def misfit(self) -> float:
+        """That of the last evaluation: the best of the batch, or the members' sum."""
+        return float(self.problem.least(self.misfits).sum())
 
     def __call__(self, fields: Tensor, spectra: Tensor | None = None) -> Tensor:
-        """One value for each of (batch, channels, rows, columns) fields."""
-        problem = self.problem
-        softness = 0.0 if self.poster else self.softness * math.sqrt(self.variance)
-        total = problem.misfit(spectrum_of(fields) if spectra is None else spectra, softness)
-        self.misfits = total.detach()
+        """One value for each of (batch, channels, rows, columns) fields, inside `minimise`."""
+        spectra = spectrum_of(fields) if spectra is None else spectra
+        total = self.problem.misfit(spectra, self._softness)
+        # The copy has arrived by the time that L-BFGS has made its own read.
+        self.misfits = total.detach().to("cpu", non_blocking=not self.adam)
         if self.tv_share:
             total = total + self._variation(fields)
-        return total / (2 * self.variance)
+        return total * self._weight
 
     def trespass(self, fields: Tensor) -> Tensor:
         """The term that keeps fields to what the specimen allows."""
         excess = fields - self.problem.constrained(fields.detach())
-        return squared_norm(excess) * (self.problem.density / (2 * self.variance))
+        return squared_norm(excess) * (self._density * self._weight)
 
-    def learn_noise(self, misfit: float, fitted: float = 0.0, trend: float = 1.0) -> None:
+    def learn_noise(self, misfit: ArrayLike, fitted: ArrayLike = 0.0, trend: float = 1.0) -> None:
         """Take σ² from a misfit to which `fitted` values were adjusted, unless it was stated.
 
         A `trend` below 1 anticipates that the next stage will fit more closely.
         """
-        samples, noise = self.problem.samples, self.problem.noise
-        variance = trend * misfit / max(samples - fitted, samples / 4)
-        variance = max(variance, self.problem.shot_variance)
-        self.variance = max(noise**2 if noise else variance, MIN_VARIANCE)
+        free = np.maximum(self._samples - fitted, self._samples / 4)
+        variances = np.maximum(trend / free * misfit, self._least_variances)
+        self.variances = np.where(self._stated, self._stated**2, variances).clip(MIN_VARIANCE)
 
     def minimise(
         self, loss: Callable[[Unknowns], Tensor], unknowns: Unknowns, steps: int
     ) -> Iterator[None]:
-        """Run the chosen optimiser."""
-        settings = self.problem.settings
-        if settings.optimiser == "adam":
+        """Run the chosen optimiser, under the noise and the softness as they are now."""
+        problem, settings = self.problem, self.problem.settings
+        self._weight = problem.for_batch(0.5 / self.variances)
+        self._softness = problem.for_batch((not self.poster) * self.softness * self.variances**0.5)
+        if self.adam:
             return adam(loss, unknowns, steps, settings.learning_rate)
-        return lbfgs(loss, unknowns, steps, 0.0 if settings.steps else TOLERANCE)
+        return lbfgs(loss, unknowns, steps, 0.0 if settings.steps else TOLERANCE, len(problem.each))
+
+    @cached_property
+    def _density(self) -> Numbers:
+        return self.problem.for_batch(np.array([one.density for one in self.problem.each]))
 
     def _variation(self, fields: Tensor) -> Tensor:
         problem, weight = self.problem, self.problem.settings.tv_weight

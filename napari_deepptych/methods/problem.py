@@ -1,15 +1,16 @@
 """What every method is given, and how each one reports back."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..acquisition import Specimen
-from ..forward.model import TINY_POWER, Model, field_of, power, spectrum_of
+from ..forward.model import TINY_POWER, Model, Numbers, field_of, power, spectrum_of
 from ..forward.residuals import Residuals
 from ..forward.sweeps import flat_spectrum, sweep
 from ..priors.prior import Prior
@@ -32,7 +33,10 @@ def constrained(fields: Tensor, specimen: Specimen, white: float | None = None) 
 
 
 class Step(NamedTuple):
-    """One step of a method. `field` gives the estimate so far, (channels, rows, columns)."""
+    """One step of a method. `field` gives the estimate so far, (channels, rows, columns).
+
+    The channels of a problem's members lie end to end.
+    """
 
     stage: str
     fraction: float
@@ -52,9 +56,33 @@ class Problem:
     interior: tuple[slice, slice] = (slice(None), slice(None))
     white: float | None = None
     noise: float | None = None
+    # Problems solved as one. Each has its own row of the batch, and its own noise and verdict.
+    members: Sequence["Problem"] = ()
     # Filled in by the method:
     notes: list[str] = field(default_factory=list)
     prior_fits: bool | None = None  # None if no prior shaped the estimate
+
+    @staticmethod
+    def joined(members: Sequence["Problem"]) -> "Problem":
+        """One problem of several that differ only in their samples, and whose models join."""
+        channels = zip(*(member.models for member in members), strict=True)
+        models = [channel[0].joined(channel) for channel in channels]
+        return replace(members[0], models=models, members=members)
+
+    @property
+    def each(self) -> Sequence["Problem"]:
+        """The members, or else this problem alone."""
+        return self.members or (self,)
+
+    def for_batch(self, values: np.ndarray) -> Numbers:
+        """One number for each member, in the form that a batch is multiplied by."""
+        if not self.members:
+            return float(values.item())
+        return torch.tensor(values, dtype=torch.float32, device=self.models[0].device)
+
+    def least(self, values: Tensor) -> np.ndarray:
+        """Each member's lowest, of one value for each of a batch."""
+        return np.asarray(values.cpu().numpy().reshape(len(self.each), -1).min(1), float)
 
     @property
     def samples(self) -> int:
@@ -105,7 +133,7 @@ class Problem:
         """The steps to take in all, where standard effort takes `standard`."""
         return self.settings.steps or round(standard * EFFORT[self.settings.effort])
 
-    def misfit(self, spectra: Tensor, softness: float = 0.0) -> Tensor:
+    def misfit(self, spectra: Tensor, softness: Numbers = 0.0) -> Tensor:
         """(batch, channels, rows, columns) to one summed squared residual each."""
         if len(self.models) == 1:
             return self.models[0].misfit(spectra.squeeze(1), softness)
@@ -119,17 +147,21 @@ class Problem:
 
     def residuals(self, fields: Tensor) -> Residuals:
         """What one (1, channels, rows, columns) field leaves of each frame."""
+        return self._residuals(self.moments(fields)[2, 0])
+
+    def _residuals(self, squares: Tensor) -> Residuals:
         energies = torch.cat([model.energies for model in self.models])
         counts = torch.cat([model.counts for model in self.models])
-        return Residuals.read(self.moments(fields)[2, 0], energies, counts, self.shot_variance)
+        return Residuals.read(squares, energies, counts, self.shot_variance)
 
     def noise_variance(self, fields: Tensor) -> float:
         """The noise that the residual of such a field shows."""
         return self.residuals(fields).noise_variance(self.noise)
 
-    def unexplained(self, fields: Tensor) -> float:
-        """The misfit of such a field that noise cannot account for."""
-        return self.residuals(fields).unexplained(self.noise)
+    def unexplained(self, fields: Tensor) -> np.ndarray:
+        """The misfit of each member's field that noise cannot account for."""
+        pairs = zip(self.each, self.moments(fields)[2], strict=True)
+        return np.array([one._residuals(squares).unexplained(one.noise) for one, squares in pairs])
 
     def constrained(self, fields: Tensor) -> Tensor:
         """The nearest fields that the specimen and the white level allow."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..acquisition import Acquisition
 from ..forward.model import field_of, without_piston
 from ..methods.problem import Problem
 from ..methods.table import SOLVERS
+from ..optics.instruments import Instrument
 from ..priors.prior import ClassPrior, Prior
 from ..progress import Progress
 from ..result import Evidence, Reconstruction
@@ -36,21 +37,19 @@ class MethodRun:
         self.acquisition, self.settings, self._prior = acquisition, settings, prior
         self._prepared = prepare(acquisition, settings.upsample or 1, device)
         self._fields: dict[int, Callable[[], Tensor]] = {}  # by the problem's place
-        self._solved: list[Problem] = []
+        self.problems: list[Problem] = []
         self._finished = False
         self._evidence: Evidence | None = None
         self._reliance: np.ndarray | None = None
 
     def __iter__(self) -> Iterator[Progress]:
-        offset = 0.0
-        for progress in calibrate(self._prepared, self.settings):
-            offset = progress.fraction
-            yield progress
-        problems = self._solved = self._problems()
+        offset, misfit = (yield from self.calibrating()), 1.0
+        problems = self.problems
         share = (1 - offset) / len(problems) / (1 + RUNS * self.settings.examine)
         for place, problem in enumerate(problems):
-            # A black channel's answer is its blank start.
-            for step in SOLVERS[self.settings.chosen_method](problem) if problem.energy else ():
+            if place in self._fields or not problem.energy:  # a black channel keeps its blank start
+                continue
+            for step in SOLVERS[self.settings.chosen_method](problem):
                 self._fields[place] = step.field
                 misfit = math.sqrt(step.misfit / problem.energy)
                 yield Progress(step.stage, offset + share * (place + min(1, step.fraction)), misfit)
@@ -59,6 +58,24 @@ class MethodRun:
             offset += share * len(problems)
             for done in self._examine():
                 yield Progress("Examining the result", offset + (1 - offset) * done, misfit)
+
+    def calibrating(self) -> Generator[Progress, None, float]:
+        """Calibrate and set the `problems`, if that is still to do. Return the share that took."""
+        progress = Progress("", 0.0, 1.0)
+        if not self.problems:
+            for progress in calibrate(self._prepared, self.settings):
+                yield progress
+            self.problems = self._problems()
+        return progress.fraction
+
+    def optics_of(self, place: int) -> Instrument:
+        """The instrument of one of the `problems`."""
+        optics = self._prepared.optics
+        return optics.channel(place) if self.problems[1:] else optics
+
+    def adopt(self, place: int, field: Tensor) -> None:
+        """Take the answer to one of the `problems`, which was solved elsewhere."""
+        self._fields[place] = lambda: field
 
     def _examine(self) -> Iterator[float]:
         """Gather every channel's evidence, and keep that of the least resolved."""
@@ -100,7 +117,7 @@ class MethodRun:
 
     def _estimates(self) -> list[tuple[Problem, Tensor]]:
         estimates = []
-        for place, problem in enumerate(self._solved or self._problems()):
+        for place, problem in enumerate(self.problems or self._problems()):
             started = place in self._fields
             field = self._fields[place]() if started else field_of(problem.first_spectrum())
             estimates.append((problem, problem.allowed_field(field)))

@@ -41,23 +41,23 @@ class Run:
         self.settings = settings = settings.replace(
             method=method, prior=settings.chosen_prior, upsample=upsample
         )
-        self._work: SweptRuns | MethodRun
+        self.work: SweptRuns | MethodRun
         if sweeps_suffice(acquisition, settings):
-            self._work = SweptRuns([acquisition], settings, device)
+            self.work = SweptRuns([acquisition], settings, device)
         else:
-            self._work = MethodRun(acquisition, settings, prior, device)
-        self._steps = iter(self._work)
+            self.work = MethodRun(acquisition, settings, prior, device)
+        self._steps = iter(self.work)
 
     def __iter__(self) -> Iterator[Progress]:
         return self._steps
 
     def preview(self) -> np.ndarray:
         """The complex field so far."""
-        return self._work.preview()
+        return self.work.preview()
 
     def result(self) -> Reconstruction:
         """The reconstruction so far; a run that was cut short is marked as stopped."""
-        return self._work.result()
+        return self.work.result()
 
 
 def named_prior(
@@ -66,8 +66,7 @@ def named_prior(
     """The settings with the prior's name, and the prior itself if it came loaded."""
     if isinstance(prior, Prior):
         return Settings(prior=prior.name, **settings), prior
-    name = os.fspath(prior) if isinstance(prior, os.PathLike) else prior
-    return Settings(prior=name, **settings), None
+    return Settings(**settings | {"prior": prior}), None
 
 
 def prior_in_use(settings: Settings, prior: Prior | None) -> Prior | None:

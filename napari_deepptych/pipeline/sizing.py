@@ -44,7 +44,7 @@ def choose_upsample(acquisition: Acquisition, stated: int | None, prior: Prior |
 
 
 def batch_size(frames: tuple[int, ...], itemsize: int, upsample: int, device: torch.device) -> int:
-    """How many stacks of this shape to sweep at once: what fits, and still gains time."""
+    """How many stacks of this shape to take at once: what fits, and still gains time."""
     samples, pixels = math.prod(frames), math.prod(frames) // frames[-3]
     needed = SWEPT_FRAME_BYTES * samples + SWEPT_FIELD_BYTES * pixels * upsample**2
     free = free_cuda_bytes(device) if device.type == "cuda" else min(free_bytes(), 2 * BATCH_BYTES)

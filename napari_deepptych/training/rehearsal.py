@@ -52,9 +52,8 @@ def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> 
         start = field_of(spectrum * slow)[None]
     else:
         variance = max(float(model.misfit(spectrum[None])) / model.samples, model.shot_variance)
-        noise = random.standard_normal((1, side, side, 2), np.float32).view(np.complex64)[..., 0]
-        noise = field.new_tensor(noise * START_NOISE * math.sqrt(variance / problem.density))
-        start = problem.start = field + noise
+        noise = field.new_tensor(_complex_noise(random, (1, side, side)))
+        start = problem.start = field + START_NOISE * math.sqrt(variance / problem.density) * noise
     estimate = FreeField(Objective(problem, tv_share=_log_uniform(random, 0.4, 1.2)))
     estimate.restart(start)
     for _ in fp_tv.fit(estimate):
@@ -113,8 +112,7 @@ def _counted(
         strengths = _log_uniform(random, 0.08, 0.5) * (1.3 - gains[:, 0] ** 2)
         flaws = _aberrations(windows.size, strengths * random.normal(size=(shape[0], 7)))
     else:
-        flaws = random.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
-        flaws = 1 + _log_uniform(random, 0.001, 0.05) * flaws
+        flaws = 1 + _log_uniform(random, 0.001, 0.05) * _complex_noise(random, shape)
     real = render(_through(windows, flaws), spectrum, frame)
     real *= (ideal.mean((1, 2)) / (real.mean((1, 2)) + 1e-12))[:, None, None]
     photon = float(brightness.max()) / _log_uniform(random, *ROUGH_PHOTONS if rough else PHOTONS)
@@ -131,6 +129,10 @@ def _counted(
         photon * (stray + pedestal) * weights.ravel() ** 2,
         0.0 if stray else photon / 4,
     )
+
+
+def _complex_noise(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return random.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
 
 
 def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:

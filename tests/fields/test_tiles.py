@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import napari_deepptych as dp
 from napari_deepptych.fields.blending import blended
@@ -127,6 +128,19 @@ def test_a_tile_without_frames_is_black_and_reported(stack, quick):
     assert "(16, 16)" in str(result.report)
     assert not result.amplitude[: 16 * result.upsample, : 16 * result.upsample].any()
     assert result.amplitude[40 * result.upsample :].all()
+
+
+@pytest.mark.parametrize(("contrast", "trusted"), [(0.001, True), (0.7, False)])
+def test_a_tile_that_fits_no_model_is_excused_only_if_blank(microscope, contrast, trusted):
+    optics, field = microscope.board(5), microscope.specimen(96, 0)
+    frames = microscope.record(field, optics)[:, :48, :88].astype(float)
+    fringes = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(25, 48, 48)), (0, 1, 1))
+    levels = frames.mean((1, 2), keepdims=True)
+    frames[..., 40:] = levels * np.abs(1 + contrast * fringes / fringes.std())
+    stack = dp.Acquisition(frames, optics)
+    report = dp.reconstruct(stack, "fp-tv", tile_px=48, overlap_px=8, upsample=2).report
+    assert report.trusted == trusted
+    assert any("Too blank" in note for note in report.notes) == trusted
 
 
 def test_predicted_frames_cover_the_whole_field(stack, in_memory):

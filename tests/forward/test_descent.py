@@ -24,6 +24,19 @@ def test_lbfgs_solves_an_ill_conditioned_system_beyond_its_memory():
     torch.testing.assert_close(unknowns["x"], truth, atol=1e-3, rtol=0)
 
 
+def test_members_descend_as_they_do_alone_even_beside_one_that_fails():
+    starts = torch.tensor([[-1.2, 1.0], [2.0, -1.0], [torch.nan, 0.0], [1.0, 1.0]])
+
+    def after(steps, points):
+        unknowns = dict(zip("xy", points.T, strict=True))
+        list(lbfgs(rosenbrock, unknowns, steps, members=len(points)))
+        return torch.stack([*unknowns.values()], 1)
+
+    alone = torch.cat([after(12, point[None]) for point in starts])
+    torch.testing.assert_close(after(12, starts), alone, equal_nan=True, atol=1e-3, rtol=0)
+    torch.testing.assert_close(after(100, starts)[[0, 1, 3]], torch.ones(3, 2), atol=1e-2, rtol=0)
+
+
 def test_adam_first_steps_by_its_rate():
     unknowns = {"x": torch.tensor([3.0])}
     next(adam(lambda values: values["x"] ** 2, unknowns, 5, 0.05))

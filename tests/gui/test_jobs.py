@@ -1,5 +1,7 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from threading import Event
 
 import numpy as np
@@ -10,6 +12,7 @@ import napari_deepptych as dp
 from napari_deepptych.devices import available_devices
 from napari_deepptych.gui.jobs import checking, guarded, reconstructing, saving, single_step
 from napari_deepptych.gui.result_layers import RESULT
+from napari_deepptych.gui.threads import dismiss_helpers
 
 
 def drive(job, on_update=lambda update, stop: None):
@@ -41,6 +44,22 @@ def test_a_job_stopped_before_its_first_step_still_has_an_estimate(cameras):
     result = drive(job, lambda update, stop: stop.set())[0][1]["metadata"][RESULT]
     assert result.report.stopped
     assert np.isfinite(result.field).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_dismissed_helpers_end_and_torch_goes_on():
+    def work():
+        torch.set_num_threads(2)
+        total, before = torch.ones(10**6).sum(), set(Path("/proc/self/task").iterdir())
+        dismiss_helpers()
+        return before - set(Path("/proc/self/task").iterdir()), total == torch.ones(10**6).sum()
+
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as pool:
+        ended, same = pool.submit(work).result()
+    torch.set_num_threads(threads)
+    assert ended
+    assert same
 
 
 def test_a_check_can_be_stopped_part_way(leds, monkeypatch):

@@ -1,13 +1,16 @@
 import subprocess
 import sys
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
 import tifffile
+from napari.utils import progress
 from npe2 import PluginManifest
 
 import napari_deepptych as dp
+from napari_deepptych.gui import reader
 from napari_deepptych.gui.reader import get_reader
 from napari_deepptych.samples import SAMPLES
 
@@ -65,6 +68,15 @@ def test_a_folder_from_napari_s_reader_keeps_its_order_and_sheds_strays(
         tifffile.imwrite(folder / "background.tif", np.ones_like(frame))
     layer = viewer.open(folder, plugin="napari")[0]
     np.testing.assert_array_equal(dp.from_layer(layer, cameras.optics).frames, cameras.frames)
+
+
+def test_a_slow_read_updates_a_progress_bar_until_it_is_done(tmp_path, cameras, monkeypatch):
+    cameras.save(path := str(tmp_path / "slow.tif"))
+    updated, read = Event(), reader.read_stack
+    monkeypatch.setattr(progress, "update", lambda bar, steps: updated.set())
+    monkeypatch.setattr(reader, "read_stack", lambda path: updated.wait(10) and read(path))
+    ((frames, _, _),) = reader.get_reader(path)(path)
+    np.testing.assert_array_equal(frames, cameras.frames)
 
 
 def test_a_stack_opens_in_micrometres(open_stack, cameras):

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage import data, transform
+
+import napari_deepptych as dp
+from napari_deepptych.pipeline import joint
+
+
+@pytest.fixture(scope="module")
+def truths(digit):
+    photograph = transform.resize(data.coins(), digit.shape)
+    return [digit, 40 * ndimage.shift(digit, (2, -1), order=1), photograph, digit / 2]
+
+
+@pytest.fixture(scope="module")
+def stacks(truths, array):
+    """Unlike in brightness, in the number of samples, in noise and in their class."""
+    recipes = zip(truths, (0.01, 0.02, 0.02, 0.03), (0, 0, 0, 0.01), strict=True)
+    return [dp.simulate(x, array, ratio=ratio, noise=noise) for x, ratio, noise in recipes]
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """How many members each joint problem had."""
+    seen, solve = [], joint._solve
+    monkeypatch.setattr(joint, "_solve", lambda group: seen.append(len(group)) or solve(group))
+    return seen
+
+
+@pytest.mark.parametrize("method", ["deep-ptych", "deep-ptych+"])
+def test_a_stack_in_a_batch_does_as_well_as_alone(method, stacks, truths, sizes):
+    results = dp.reconstruct_many(stacks, method, "digits")
+    assert sizes == [4]
+    for result, stack, truth in zip(results, stacks, truths, strict=True):
+        alone = dp.reconstruct(stack, method, "digits")
+        errors = [np.linalg.norm(one.amplitude - truth) for one in (result, alone)]
+        assert errors[0] < 1.2 * errors[1] + 1e-3 * np.linalg.norm(truth)
+        assert result.report.trusted == alone.report.trusted
+        assert result.report.notes == alone.report.notes
+    assert [result.report.trusted for result in results] == [True, True, False, True]
+
+
+def test_only_stacks_of_one_instrument_share_a_problem(stacks, digit, array, sizes):
+    other = dp.simulate(digit, array.replace(overlap=0.6), ratio=0.02)
+    results = dp.reconstruct_many([stacks[0], other, stacks[3]], "deep-ptych", "digits")
+    assert sizes == [2]
+    assert np.abs(results[1].amplitude - digit).mean() < 0.02
+
+
+def test_without_a_class_prior_each_stack_is_solved_alone(stacks, sizes):
+    results = dp.reconstruct_many(iter(stacks[:2]), "iera", steps=3)
+    assert not sizes
+    np.testing.assert_array_equal(
+        results[1].field, dp.reconstruct(stacks[1], "iera", steps=3).field
+    )
+
+
+def test_an_unusable_stack_is_named(stacks):
+    black = stacks[0].replace(frames=0 * stacks[0].frames)
+    with pytest.raises(dp.InputError, match=r"Stack 1: .*black"):
+        dp.reconstruct_many([stacks[0], black, stacks[1]], prior="digits", steps=8)
+    with pytest.raises(dp.InputError, match="list of Acquisitions"):
+        dp.reconstruct_many(stacks[0])
+
+
+def test_a_series_goes_on_in_batches_past_a_bad_stack(stacks, truths, sizes, tmp_path):
+    black = stacks[0].replace(frames=0 * stacks[0].frames)
+    series = [stacks[0], black, stacks[0], stacks[1], stacks[3]]
+    run = dp.SeriesRun(series, tmp_path, dp.Settings(method="deep-ptych", prior="digits"))
+    fractions = [progress.fraction for progress in run]
+    assert sizes == [2]
+    assert [entry.error is None for entry in run.entries] == [True, False, True, True, True]
+    assert fractions == sorted(fractions)
+    assert np.abs(run.entries[3].load().amplitude - truths[1]).mean() < 0.02 * truths[1].max()
