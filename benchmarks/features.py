@@ -129,6 +129,9 @@ def write_inputs() -> None:
     Path("series").mkdir()
     for index in range(4):
         os.link("leds-64.tif", f"series/t{index}.tif")
+    Path("digits").mkdir()
+    for index in range(21):
+        os.link("digit.tif", f"digits/t{index}.tif")
     random = np.random.default_rng(0)
     for count, side in ((200, 32), (2000, 64)):
         corners = random.integers(0, 512 - side, (count, 2))
@@ -137,11 +140,13 @@ def write_inputs() -> None:
 
 
 def cases(window: Window) -> Iterator[Case]:
-    def pressing(text: str, path: str, name: str = "Reconstruct", **settings: Any) -> Callable:
+    def pressing(
+        text: str, path: str, name: str = "Reconstruct", stacks: str = "series", **settings: Any
+    ) -> Callable:
         dock = window.show(name, path)
         dock.settings.fill(settings)
         if name == "Whole field":
-            dock.destination.fill({"overwrite": True, "stacks": "series"})
+            dock.destination.fill({"overwrite": True, "stacks": stacks})
         return window.button(text)
 
     def reconstruction(title: str, path: str, **settings: Any) -> Case:
@@ -228,6 +233,12 @@ def cases(window: Window) -> Iterator[Case]:
         lambda: dp.reconstruct_series("series", "results", effort="fast", overwrite=True),
         "series series -o results --effort fast --overwrite",
         partial(pressing, "Series", "leds-64.tif", "Whole field", effort="fast"),
+    )
+    yield Case(
+        "series of 21 × 81 × 56², Deep Ptych+",
+        lambda: dp.reconstruct_series("digits", "results", prior="digits", overwrite=True),
+        "series digits -o results --prior digits --overwrite",
+        partial(pressing, "Series", "digit.tif", "Whole field", "digits", prior="digits"),
     )
     small = dp.reconstruct(dp.read("leds-64.tif"), effort="fast")
     for copies in (1, 32):

@@ -48,11 +48,14 @@ def fields_under_tv(stack: dp.Acquisition, upsample: int) -> list[np.ndarray]:
 
 @app.command()
 def simulated(seeds: int = 1, cases: str = "quarter,dim,plain", specimens: int = 4) -> None:
-    """Mean errors, with TV at the weight that the truth shows to be best."""
+    """Mean errors, with TV at the weight that the truth shows to be best.
+
+    `inside` is the gain against the truth within the aperture of the frames that were kept.
+    """
     scope = simulator.Microscope()
     print(f"{torch.get_num_threads()} threads\n")
-    print("| case | specimen | TV | TV at its best | general | below that by | seconds |")
-    print("| --- " * 7 + "|")
+    print("| case | specimen | TV | TV at its best | general | below that by | inside | seconds |")
+    print("| --- " * 8 + "|")
     for case in cases.split(","):
         kept = quarter_of(scope) if case == "quarter" else slice(None)
         for title, pictures in list(SPECIMENS.items())[:specimens]:
@@ -63,13 +66,13 @@ def simulated(seeds: int = 1, cases: str = "quarter,dim,plain", specimens: int =
                 stack = described(scope, frames[kept], sines[kept])
                 result = dp.reconstruct(stack, device="cpu")
                 fields = [*fields_under_tv(stack, result.upsample), result.field]
-                rows.append(
-                    [*(simulator.errors(f, truth)[0] for f in fields), result.report.seconds]
-                )
-            *tv, general, seconds = np.mean(rows, axis=0)
+                own = simulator.visible_truth(scope, field, sines[kept])
+                rows.append([[simulator.errors(f, x)[0] for f in fields] for x in (truth, own)])
+                seconds = result.report.seconds
+            (*tv, general), (*tv_inside, inside) = np.mean(rows, axis=0)
             errors = f"{tv[TV_FACTORS.index(1)]:.4f} | {min(tv):.4f} | {general:.4f}"
-            gain = 1 - general / min(tv)
-            print(f"| {case} | {title} | {errors} | {gain:.0%} | {seconds:.1f} |", flush=True)
+            gains = f"{1 - general / min(tv):.0%} | {1 - inside / min(tv_inside):.0%}"
+            print(f"| {case} | {title} | {errors} | {gains} | {seconds:.1f} |", flush=True)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # kB on Linux
         print(f"Peak so far: {peak:.2f} GB")
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import napari_deepptych as dp
 from napari_deepptych import devices
+from napari_deepptych.training import general
 
 aten, AWAY = torch.ops.aten, torch.device("meta")
 INDEXING = {aten.index.Tensor, aten.index_put.default, aten.index_put_.default}
@@ -145,7 +146,10 @@ def test_a_device_gives_what_the_host_does(stack, settings, away):
 
 
 @pytest.mark.parametrize(("kind", "side"), [("vae", 16), ("gan", 16), ("general", 108)])
-def test_a_prior_is_trained_on_the_device_and_saved_from_it(kind, side, away, tmp_path):
+def test_a_prior_is_trained_on_the_device_and_saved_from_it(
+    kind, side, away, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(general, "TRIALS", 2)
     images = np.random.default_rng(0).random((50, side, side))
     with away():
         prior = dp.train_prior(images, kind, minutes=0.002, checkpoint=tmp_path / "checkpoint")

@@ -16,7 +16,7 @@ from ..optics.orientation import centres_in_radii, moved, pose_moves
 from .curvature import pupil_curvatures
 from .estimate import Estimate
 from .pupils import TERMS, Factors, multiplied_out
-from .quality import frame_counts, frame_means
+from .quality import frame_counts
 from .rims import FreeRims
 
 # What can be freed beside the spectrum, gains, backgrounds, shading and rims: Zernike terms, the
@@ -31,7 +31,7 @@ LEAST_PASSED = 0.8
 # logarithm or as a share of the light. This holds only those that the frames leave loose.
 EXPECTED = {
     "terms": 0.3, "radius": 0.03, "pose": 0.03, "moves": 0.02, "shifts": 1.0, "table": 0.3,
-    "gains": 0.3, "rims": 0.35,
+    "gains": 0.3, "rims": 0.2,
 }  # fmt: skip
 # Residuals are not independent, so they count as this many times fewer against those priors.
 DEPENDENCE = 30
@@ -136,10 +136,11 @@ class Fit:
 
     def _gain_hold(self) -> Tensor:
         estimate, frames = self.estimate, self.frames
-        light = frame_means(np.square(estimate.amplitudes[frames]), estimate.mask[frames])
-        light = np.maximum(light - estimate.pedestal, 0.01 * estimate.pedestal)
-        loose = np.hypot(*centres_in_radii(estimate.optics)[frames].T) > TIED
-        return GAIN_HOLD * self._tensor(1 + loose * (FEW_PHOTONS * estimate.photon / light) ** 2)
+        energies = torch.cat([block.measured.square().sum((1, 2)) for block in self.blocks])
+        light = energies / self.counts / self._tensor(estimate.weights[frames] ** 2)
+        light = (light - estimate.pedestal).clamp(min=0.01 * estimate.pedestal)
+        loose = self._tensor(np.hypot(*centres_in_radii(estimate.optics)[frames].T) > TIED)
+        return GAIN_HOLD * (1 + loose * (FEW_PHOTONS * estimate.photon / light) ** 2)
 
     def _changes(self, unknowns: Unknowns) -> Unknowns:
         return self.unchanged | {name: value * self.units[name] for name, value in unknowns.items()}

@@ -20,7 +20,8 @@ from .survey import BRIGHT, SLACK
 INNER, MIDDLE = 45, 110
 # Evaluations in each fit at standard effort.
 SETTLING_STEPS, INNER_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 10, 30, 20, 15, 15
-RIM_STEPS = 30
+# The rims take more: slow phase has to move with them.
+RIM_STEPS = 36
 # Gains far from their start are approached slowly. While the dark field's change by more than
 # this factor, the first round begins again from a blank specimen, up to this many times in all.
 SETTLED_GAIN, ATTEMPTS = 1.2, 4

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..io.guards import require_room
 from ..optics.aberrations import centred_pupils
 from ..optics.instruments import Instrument, LedArray
-from ..pipeline.run import Run, prior_in_use
+from ..pipeline.run import Run, filled_in, prior_in_use, require_acquisition
 from ..pipeline.sizing import batch_size
 from ..pipeline.swept import sweeps_suffice
 from ..priors.prior import Prior
@@ -55,8 +55,7 @@ class Tiling:
         cluster: Cluster,
         inherited: bool,
     ) -> None:
-        if not isinstance(acquisition, Acquisition):
-            raise InputError("Give an Acquisition: make one from frames and optics, or use read.")
+        require_acquisition(acquisition)
         if settings.examine:
             raise InputError(
                 "A tiled field cannot be examined. Examine a crop of up to 256 pixels."
@@ -72,7 +71,8 @@ class Tiling:
         self._notes = [PLANE_WAVES] * (placed and not self._curved)
         self._first, self._frame = self._choose_first(frame), frame
         part = self._crop(self._first)
-        self.settings = Run(part, settings, prior).settings
+        choose_device(settings.device)  # refused now, before anything is written
+        self.settings = filled_in(settings, part, prior)
         self.upsample = self.settings.upsample or 1
         self._swept = sweeps_suffice(part, self.settings)
         self._tile_frames = part.frames.shape

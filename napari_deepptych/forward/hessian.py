@@ -36,7 +36,7 @@ class InverseHessian:
     def __init__(self, point: Tensor) -> None:
         members, length = point.shape
         self.size = size = min(MEMORY, max(5, MEMORY_BYTES // (8 * length)))
-        self.pairs = point.new_zeros(members, 2 * size, length)  # rows 2i and 2i + 1: s and y
+        self.pairs = point.new_empty(members, 2 * size, length)  # rows 2i and 2i + 1: s and y
         # The inverse of s·y, which is triangular in the order of age; y·y; and the diagonal of s·y.
         self.inverse, self.yy = np.zeros((2, members, size, size))
         self.sy, self.scale = np.zeros((members, size)), np.zeros(members)

@@ -1,15 +1,34 @@
-"""Two things that would hold Python's lock, and so the window, for tenths of a second."""
+"""What would hold the window for tenths of a second: reading, collecting and importing."""
 
 import ctypes
 import gc
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..progress import Answer
+
+# The seconds for which a read may hold the window at a time.
+PATIENCE = 0.02
+
 _jobs: set[object] = set()
+
+
+def read_aside(read: Callable[[str], Answer], name: str) -> Answer:
+    """Read in another thread. Each update of napari's progress bar lets its window repaint."""
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read, name)
+        if not wait([reading], PATIENCE).done:
+            from napari.utils import progress
+
+            with progress(total=0, desc=f"Reading {Path(name).name}") as bar:
+                while not wait([reading], PATIENCE).done:
+                    bar.update(1)
+        return reading.result()
 
 
 def shorten_collections() -> Callable[[], None]:

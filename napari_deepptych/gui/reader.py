@@ -1,20 +1,16 @@
 """The reader that napari calls. It is imported early, so it must not import torch."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError
 from ..io.results import is_result, read_result
 from ..io.stacks import is_stack, read_stack
-from ..progress import Answer
 from .layers import LayerData
+from .pauses import read_aside
 from .result_layers import result_layers
 from .stack_layers import stack_layer
-
-# The seconds for which a read may hold the window at a time.
-PATIENCE = 0.02
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
@@ -32,27 +28,14 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None
         return _open_stack
     if Path(path).suffix.lower() in (".mat", ".npz"):  # napari has no reader of its own for these
         with suppress(InputError):
-            stack = _aside(read_stack, path)
+            stack = read_aside(read_stack, path)
             return (lambda _: [stack_layer(stack)]) if stack.frames.ndim > 2 else None
     return None
 
 
 def _open_result(path: str) -> list[LayerData]:
-    return result_layers(_aside(read_result, path), Path(path).stem.removesuffix(".ome"))
+    return result_layers(read_aside(read_result, path), Path(path).stem.removesuffix(".ome"))
 
 
 def _open_stack(path: str) -> list[LayerData]:
-    return [stack_layer(_aside(read_stack, path))]
-
-
-def _aside(read: Callable[[str], Answer], path: str) -> Answer:
-    """Read in another thread. napari's progress bar keeps its window alive with each update."""
-    from napari.utils import progress
-
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(read, path)
-        if not wait([reading], PATIENCE).done:
-            with progress(total=0, desc=f"Reading {Path(path).name}") as bar:
-                while not wait([reading], PATIENCE).done:
-                    bar.update(1)
-        return reading.result()
+    return [stack_layer(read_aside(read_stack, path))]

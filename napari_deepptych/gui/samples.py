@@ -4,12 +4,13 @@ from functools import partial
 
 from ..samples import load_sample
 from .layers import LayerData
+from .pauses import read_aside
 from .stack_layers import stack_layer
 
 
 def sample_layers(key: str) -> list[LayerData]:
     """Load a sample, with its instrument and suggested settings in the layer's metadata."""
-    return [stack_layer(load_sample(key))]
+    return [stack_layer(read_aside(load_sample, key))]
 
 
 digit = partial(sample_layers, "digit")

@@ -28,24 +28,16 @@ class Run:
     def __init__(
         self, acquisition: Acquisition, settings: Settings | None = None, prior: Prior | None = None
     ) -> None:
-        if not isinstance(acquisition, Acquisition):
-            raise InputError("Give an Acquisition: make one from frames and optics, or use read.")
+        require_acquisition(acquisition)
         settings = settings or Settings()
-        method, device = settings.chosen_method, choose_device(settings.device)
-        prior = prior_in_use(settings, prior)
-        prior = prior and prior.to(device)
-        if method == "deep-ptych" and not isinstance(prior, ClassPrior):
-            raise InputError("A general prior has no latent to search. Use it with deep-ptych+.")
-        upsample = choose_upsample(acquisition, settings.upsample, prior)
+        prior, device = prior_in_use(settings, prior), choose_device(settings.device)
         self.acquisition = acquisition
-        self.settings = settings = settings.replace(
-            method=method, prior=settings.chosen_prior, upsample=upsample
-        )
+        self.settings = settings = filled_in(settings, acquisition, prior)
         self.work: SweptRuns | MethodRun
         if sweeps_suffice(acquisition, settings):
             self.work = SweptRuns([acquisition], settings, device)
         else:
-            self.work = MethodRun(acquisition, settings, prior, device)
+            self.work = MethodRun(acquisition, settings, prior and prior.to(device), device)
         self._steps = iter(self.work)
 
     def __iter__(self) -> Iterator[Progress]:
@@ -60,13 +52,28 @@ class Run:
         return self.work.result()
 
 
+def require_acquisition(acquisition: object) -> None:
+    """Refuse anything else, such as bare frames."""
+    if not isinstance(acquisition, Acquisition):
+        raise InputError("Give an Acquisition: make one from frames and optics, or use read.")
+
+
+def filled_in(settings: Settings, acquisition: Acquisition, prior: Prior | None) -> Settings:
+    """The settings with the method, the prior and the upsampling that will be used."""
+    method = settings.chosen_method
+    if method == "deep-ptych" and not isinstance(prior, ClassPrior):
+        raise InputError("A general prior has no latent to search. Use it with deep-ptych+.")
+    upsample = choose_upsample(acquisition, settings.upsample, prior)
+    return settings.replace(method=method, prior=settings.chosen_prior, upsample=upsample)
+
+
 def named_prior(
     prior: str | os.PathLike[str] | Prior | None, settings: dict[str, Any]
 ) -> tuple[Settings, Prior | None]:
     """The settings with the prior's name, and the prior itself if it came loaded."""
-    if isinstance(prior, Prior):
-        return Settings(prior=prior.name, **settings), prior
-    return Settings(**settings | {"prior": prior}), None
+    loaded = prior if isinstance(prior, Prior) else None
+    settings = settings | {"prior": loaded.name if loaded else prior}
+    return Settings(**settings), loaded
 
 
 def prior_in_use(settings: Settings, prior: Prior | None) -> Prior | None:
