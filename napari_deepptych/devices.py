@@ -7,12 +7,11 @@ from .errors import InputError
 
 def choose_device(name: str) -> torch.device:
     """Resolve a device name; ``"auto"`` takes CUDA, then MPS, then the CPU."""
-    if name == "auto":
-        return torch.device(available_devices()[0])
     available = available_devices()
+    name = available[0] if name == "auto" else name
     if name not in available:
         raise InputError(f"Device {name!r} is not available. Use auto or {', '.join(available)}.")
-    return torch.device(name)
+    return torch.empty(0, device=name).device  # with its index, as the tensors on it state it
 
 
 def available_devices() -> list[str]:

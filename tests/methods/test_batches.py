@@ -48,6 +48,28 @@ def test_only_stacks_of_one_instrument_share_a_problem(stacks, digit, array, siz
     assert np.abs(results[1].amplitude - digit).mean() < 0.02
 
 
+def test_stacks_that_need_several_starts_or_tiles_stay_out_of_the_batch(
+    stacks, digit, array, sizes
+):
+    phase = dp.simulate(np.exp(1j * digit), array, ratio=0.02).replace(specimen="phase")
+    wide = dp.simulate(np.tile(digit, (1, 2)), array.replace(aperture_px=(15, 30)), ratio=0.02)
+    mixed = [*stacks[:2], phase, phase, wide]
+    results = dp.reconstruct_many(mixed, "deep-ptych", "digits", steps=6, tile_px=56, overlap_px=8)
+    assert sizes == [2]
+    assert [result.field.shape[1] for result in results] == [56, 56, 56, 56, 112]
+
+
+def test_colours_stay_with_their_stack(sizes, monkeypatch):
+    monkeypatch.setattr(joint, "batch_size", lambda *sizes: 2)  # a CPU would take these one by one
+    picture = np.moveaxis(transform.resize(data.coffee(), (128, 128)), -1, 0)
+    optics = dp.CameraArray(grid=(3, 3), aperture_px=32, overlap=0.65)
+    pair = [dp.simulate(x, optics, ratio=0.005) for x in (picture, picture[::-1])]
+    results = dp.reconstruct_many(pair, "deep-ptych", "blood-cells", steps=4)
+    alone = dp.reconstruct(pair[1], "deep-ptych", "blood-cells", steps=4)
+    assert sizes == [2]
+    np.testing.assert_allclose(results[1].field, alone.field, atol=1e-3)
+
+
 def test_without_a_class_prior_each_stack_is_solved_alone(stacks, sizes):
     results = dp.reconstruct_many(iter(stacks[:2]), "iera", steps=3)
     assert not sizes
