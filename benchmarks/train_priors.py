@@ -15,13 +15,14 @@ CELLS = (
     "J. Rodellar (2020), CC BY 4.0; resized."
 )
 GENERAL = (
-    f"{CELLS} Public-domain and CC0 photographs from scikit-image and GB82. "
+    f"{CELLS} A tissue section from OpenSlide's test data (CMU-1), CC0. "
+    "Public-domain and CC0 photographs from scikit-image and GB82. "
     "Photographs of CLIC 2025, under the Unsplash License. Drawn shapes and textures."
 )
 RECIPES = {
     "general": (
         "general",
-        {"minutes": 100, "credit": GENERAL, "kind": "general", "half_precision": True},
+        {"minutes": 210, "credit": GENERAL, "kind": "general", "half_precision": True},
     ),
     "digits": ("digits", {"minutes": 10, "credit": MNIST}),
     "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),

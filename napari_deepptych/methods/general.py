@@ -21,13 +21,18 @@ from .objective import Objective
 from .problem import EFFORT, Problem, Step
 
 # Rounds, and descent steps in each: with samples to spare, and with few.
-AMPLE, SCARCE = (5, 6), (12, 12)
+AMPLE, SCARCE = (4, 6), (12, 12)
 START_SHARE = 0.4
 # λ over the misfit's typical curvature. More is steadier, and shows the network less of the data.
 PULL = 0.25
 # The same in the last descent, whose x is the result. Below this noise it fades, since the
 # samples are then surer than the network.
-LAST_PULL, FAINT_NOISE = 4.0, 0.01
+LAST_PULL, FAINT_NOISE = 6.0, 0.007
+# The last anchor is the mean of this many drawings, since the network errs differently in each view.
+AVERAGED = 3
+# With few samples, or noise of an unknown kind, the network is less sure than it takes itself to
+# be. That anchor is then moved this share of the way back to FP + (TV).
+HEDGE = 0.25
 # With few samples the last descent is this many times longer, to fit them fully.
 LAST_LENGTH = 8
 # A little total variation stays, to catch what the network gets wrong. More flattens texture.
@@ -125,15 +130,15 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         return
     # More rounds than the network has rehearsed gain nothing.
     rounds = round(turns.rounds * min(1, EFFORT[problem.settings.effort]))
-    anchors: deque[Tensor] = deque(maxlen=VIEWS)
+    first, anchors = turns.anchor, deque[Tensor](maxlen=AVERAGED)
     for index in range(rounds):
         fraction = START_SHARE + (1 - START_SHARE) * index / rounds
         for misfit in turns.descend():
             yield Step("Refining the image", fraction, misfit, estimate.field)
         turns.restore(network, turns.question(), index % VIEWS)
         anchors.append(turns.anchor)
-    # The network errs differently in each view.
-    turns.anchor = torch.stack(list(anchors)).mean(0)
+    sure = problem.ample and problem.shot_variance > 0
+    turns.anchor = torch.stack(list(anchors)).mean(0).lerp(first, 0.0 if sure else HEDGE)
     pull = LAST_PULL / (1 + (FAINT_NOISE / turns.noise) ** 2)
     if problem.settings.prior_weight:
         pull = problem.settings.prior_weight / problem.density
