@@ -28,7 +28,7 @@ PULL = 0.25
 # The same in the last descent, whose x is the result. Below this noise it fades, since the
 # samples are then surer than the network.
 LAST_PULL, FAINT_NOISE = 6.0, 0.007
-# The last anchor is the mean of this many drawings, since the network errs differently in each view.
+# The last anchor is the mean of this many drawings: the network errs differently in each view.
 AVERAGED = 3
 # With few samples, or noise of an unknown kind, the network is less sure than it takes itself to
 # be. That anchor is then moved this share of the way back to FP + (TV).
