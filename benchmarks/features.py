@@ -63,6 +63,7 @@ class Window:
     def show(self, name: str, path: str | None = None) -> Any:
         """Start afresh with this widget, and perhaps a file."""
         self.viewer.layers.clear()
+        self.settle()  # napari 0.10 can crash in Mesa if a layer is added before the next repaint
         if self.dock is None or self.name != name:
             if self.dock is not None:
                 self.viewer.window.remove_dock_widget(self.dock)

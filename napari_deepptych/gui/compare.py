@@ -16,17 +16,14 @@ from .comparison import Entry, Simulation, comparing, simulated, simulating
 from .controls import Rows, column, row
 from .dock import Dock, scrolling
 from .forms import FoldedForm, Form
+from .gallery import Gallery
 from .jobs import Update
-from .layers import adding, image_layers, pixels_of
+from .layers import adding, pixels_of
 from .memory import recall, remember
 from .stack_layers import stack_layer
-from .worker import Turns
 
 # Each score's heading and decimals.
 COLUMNS = {"psnr_db": ("PSNR (dB)", 2), "ssim": ("SSIM", 3), "seconds": ("time (s)", 1)}
-PER_ROW = 4
-# The room above and beside each picture, over its width.
-CAPTION_SHARE, GAP_SHARE = 0.3, 0.05
 
 
 class CompareWidget(Dock):
@@ -118,48 +115,3 @@ class CompareWidget(Dock):
         for place, (key, (_, digits)) in enumerate(COLUMNS.items()):
             self.table.setItem(index, place, QTableWidgetItem(f"{entry.scores[key]:.{digits}f}"))
         self.table.show()
-
-
-class Gallery:
-    """Captioned pictures in rows below everything else, each as wide as their source."""
-
-    def __init__(self, viewer: Any, source: Any) -> None:
-        self._viewer, self._name = viewer, source.name
-        self._units = tuple(map(str, source.units[-2:]))
-        self._width = float(np.ptp(source.extent.world[:, -1])) or 1.0
-        (_, left), (bottom, _) = viewer.layers.extent.world[:, -2:]
-        self._first = np.array([bottom + CAPTION_SHARE * self._width, left])
-        self._captions: dict[str, np.ndarray] = {}
-        self._caption_layer: Any = None
-
-    def add(self, entry: Entry) -> Turns:
-        """Show one more picture."""
-        rows, columns = entry.picture.shape[-2:]
-        step = self._width * np.array([rows / columns + CAPTION_SHARE, 1 + GAP_SHARE])
-        corner = self._first + step * divmod(len(self._captions), PER_ROW)
-        options = {
-            "name": f"{self._name} {entry.stage}",
-            "metadata": {"scores": entry.scores},
-            "scale": (self._width / columns,) * 2,
-            "translate": corner,
-            "units": self._units,
-            "contrast_limits": (0, 1),
-        }
-        yield from adding(self._viewer, image_layers(entry.picture, options, "gray"))
-        score = f"\n{entry.scores['psnr_db']:.1f} dB" if entry.scores else ""
-        self._captions[entry.stage + score] = corner
-        if self._caption_layer is None:
-            self._caption_layer = self._viewer.add_points(
-                ndim=2, name=f"{self._name} scores", size=0, units=self._units, visible=False
-            )
-            yield
-            self._caption_layer.visible = True  # drawing it first takes as long as adding it
-            yield
-        self._caption_layer.data = np.array(list(self._captions.values()))
-        self._caption_layer.text = {
-            "string": list(self._captions),
-            "anchor": "upper_left",
-            "size": 8,
-            "color": "gray",
-        }
-        self._viewer.reset_view()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from threading import Event
 
 import numpy as np
@@ -108,7 +107,6 @@ def comparing(
 ) -> Steps[None]:
     """Run each method in turn. Stopping drops the one under way, whose score would mislead."""
     stack = yield from simulating(simulate, stop)
-    import_module("pandas")  # napari needs it for the captions, and would hold the window
     acquisition = stack.acquisition()
     yield Entry("truth", 0, picture=np.asarray(stack.truth), scores={})
     for index, method in enumerate(methods):

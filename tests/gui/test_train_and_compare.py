@@ -64,3 +64,9 @@ def test_methods_are_shown_side_by_side_with_their_scores(viewer, dock, press):
         assert float(widget.table.item(index, 0).text()) == pytest.approx(psnr_db, abs=0.01)
     for one, other in combinations([layer.extent.world for layer in (truth, *results)], 2):
         assert (other[0] > one[1]).any()  # to the right of it, or below
+    captions = viewer.layers["photo scores"]
+    ink = np.argwhere(captions.data[..., 3]) * captions.scale + captions.translate
+    for first, last in (layer.extent.world for layer in (truth, *results)):
+        above = first - [0.3 * (last - first)[1], 0]
+        assert ((above < ink) & (ink < [first[0], last[1]])).all(1).any()
+        assert not ((first < ink) & (ink < last)).all(1).any()
