@@ -1,6 +1,7 @@
 """What the workers run. Nothing here touches Qt, so a plain thread can run it too."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -87,8 +88,9 @@ def single_step(stage: str, work: Callable[[], Outcome]) -> Job[Outcome]:
 
 def loading() -> Steps[None]:
     """The first step of every job that needs torch."""
-    yield Update("Loading", 0)
-    load_torch()
+    if "torch" not in sys.modules:
+        yield Update("Loading", 0)
+        load_torch()
 
 
 def checking(acquire: Callable[[], Acquisition], stop: Event) -> "Steps[tuple[Acquisition, Check]]":

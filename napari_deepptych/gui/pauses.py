@@ -51,8 +51,6 @@ def shorten_collections() -> Callable[[], None]:
 
 def load_torch() -> None:
     """Import torch from a worker's thread, with the window left running."""
-    if "torch" in sys.modules:
-        return
     spec = find_spec("torch")
     if sys.platform == "linux" and spec and spec.origin:
         # An import keeps the lock while it links a library; a call through ctypes lets go of it.

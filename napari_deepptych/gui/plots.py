@@ -109,7 +109,7 @@ class Curve(Plot):
     def extend(self, values: tuple[float, ...]) -> None:
         """Add the latest values."""
         self.values += [value for value in values if np.isfinite(value)]
-        self.setVisible(bool(self.values))
+        self.setVisible(len(self.values) > 1)
         self.update()
 
     def draw(self, painter: QPainter, area: QRectF) -> None:
