@@ -171,13 +171,11 @@ class SeriesRun:
         if not needs_tiles(acquisition, settings, prior):
             require_writable(self._tiff(name), overwrite=self._overwrite)
             size = joint_size(acquisition, settings, prior) // pool.workers if inherited else 1
-            if size <= 1:
+            if size <= 1:  # it goes alone, after those that wait
                 self._submit(pool)
-                pool.submit([name], partial(solving, [acquisition], settings, prior, inherited))
-                return inherited
             self._batch[name] = acquisition
             if len(self._batch) >= size:
-                self._submit(pool)
+                self._submit(pool, inherited=inherited)
             return inherited
         path = self.folder / f"{name}{SUFFIX}"
         run = FieldRun(
@@ -193,10 +191,10 @@ class SeriesRun:
         self._succeed(name, path, run.result())
         return inherited
 
-    def _submit(self, pool: Pool[str]) -> None:
+    def _submit(self, pool: Pool[str], *, inherited: bool = True) -> None:
         if self._batch:
             names, stacks = zip(*self._batch.items(), strict=True)
-            pool.submit(names, partial(solving, stacks, self.settings, self._prior, True))
+            pool.submit(names, partial(solving, stacks, self.settings, self._prior, inherited))
             self._batch = {}
 
     def _collect(self, latest: str, pool: Pool[str]) -> Iterator[Progress]:
