@@ -13,7 +13,8 @@ import microscope_stacks as stacks
 import numpy as np
 import torch
 import typer
-from microscope import CASES, described, quarter_of
+from microscope import CASES as MICROSCOPE_CASES
+from microscope import described, quarter_of
 
 import napari_deepptych as dp
 from napari_deepptych.methods import fp_tv
@@ -32,6 +33,7 @@ SPECIMENS = {
     "text and cell": ("text", "cell"),
     "phantom and moon": ("shepp_logan_phantom", "moon"),
 }
+CASES = MICROSCOPE_CASES | {"stray": {"stray_photons": 20}}
 TV_FACTORS = (0.5, 0.7, 1, 1.4, 2)
 
 
@@ -47,7 +49,7 @@ def fields_under_tv(stack: dp.Acquisition, upsample: int) -> list[np.ndarray]:
 
 
 @app.command()
-def simulated(seeds: int = 1, cases: str = "quarter,dim,plain", specimens: int = 4) -> None:
+def simulated(seeds: int = 1, cases: str = "quarter,stray,dim,plain", specimens: int = 4) -> None:
     """Mean errors, with TV at the weight that the truth shows to be best.
 
     `inside` is the gain against the truth within the aperture of the frames that were kept.
@@ -57,7 +59,7 @@ def simulated(seeds: int = 1, cases: str = "quarter,dim,plain", specimens: int =
     print("| case | specimen | TV | TV at its best | general | below that by | inside | seconds |")
     print("| --- " * 8 + "|")
     for case in cases.split(","):
-        kept = quarter_of(scope) if case == "quarter" else slice(None)
+        kept = quarter_of(scope) if case in ("quarter", "stray") else slice(None)
         for title, pictures in list(SPECIMENS.items())[:specimens]:
             field, rows = simulator.specimen(scope, *pictures), []
             for seed in range(seeds):

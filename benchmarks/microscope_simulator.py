@@ -80,6 +80,7 @@ def record(
     aberration_rad: float = 0.4,
     defocus_um: float = 0,
     misaligned: bool = False,
+    stray_photons: float = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the photon counts of every frame, and the sines at which they were really lit."""
     rng = np.random.default_rng(seed)
@@ -107,7 +108,7 @@ def record(
     spectra = ((waves * rows) @ field @ (waves * columns).T for rows, columns in tilts)
     frames = np.array([scope.middle(np.abs(np.fft.ifft2(pupil * s)) ** 2) for s in spectra])
     frames *= brightness[:, None, None]
-    counts = rng.poisson(frames * photons / frames[len(frames) // 2].mean())
+    counts = rng.poisson(frames * photons / frames[len(frames) // 2].mean() + stray_photons)
     return counts.astype(np.float32), sines
 
 

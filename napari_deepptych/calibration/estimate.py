@@ -178,6 +178,10 @@ class Estimate:
             self.shot_variance,
         )
 
+    def like(self, model: Model) -> Self:
+        """This estimate with the backgrounds that its `model` of all frames has come to."""
+        return replace(self, backgrounds=np.asarray(model.all_backgrounds()) / self.weights**2)
+
     def render(self, spectrum: Tensor, frames: np.ndarray | None = None) -> np.ndarray:
         """The amplitudes that the camera would record of a (rows, columns) spectrum."""
         frames = np.arange(len(self.mask)) if frames is None else frames

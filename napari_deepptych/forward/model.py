@@ -99,11 +99,36 @@ class Model:
 
     def keeping(self, samples: np.ndarray) -> "Model":
         """The same model with only those of its samples that are marked True."""
-        amplitudes, backgrounds = self._recorded
         mask = self.mask & samples
         if not mask.any():
             raise InputError("There are too few samples to set some aside. Turn examine off.")
-        return Model(self.all_windows, amplitudes, mask, backgrounds, self.shot_variance)
+        backgrounds = self.all_backgrounds()
+        return Model(self.all_windows, self._recorded[0], mask, backgrounds, self.shot_variance)
+
+    def all_backgrounds(self) -> np.ndarray | None:
+        """The background of every frame, used or not."""
+        if self.backgrounds is None:
+            return None
+        levels = np.array(self._recorded[1])
+        levels[self.used] = self.backgrounds.flatten().cpu().numpy()
+        return levels
+
+    def with_backgrounds_for(self, spectrum: Tensor, least: "Model") -> "Model":
+        """The model after a Newton step on its backgrounds, which stay above those of `least`."""
+        if self.backgrounds is None:
+            return self
+        steps = []
+        for block in self.detectors:
+            squared = power(block.forward(self.windows.cut(spectrum, block.frames))[0])
+            squared += self._with_background(TINY_POWER, block)
+            curvature = 0.5 / squared
+            slope = discrepancy(squared, block.measured, self.shot_variance > 0)[1]
+            if block.kept is not None:
+                slope, curvature = slope * block.kept, curvature * block.kept
+            steps.append(slope.sum((1, 2), keepdim=True) / curvature.sum((1, 2), keepdim=True))
+        refitted = copy.copy(self)
+        refitted.backgrounds = (self.backgrounds - torch.cat(steps)).clamp(min=least.backgrounds)
+        return refitted
 
     def joins(self, other: "Model") -> bool:
         """Whether both have few samples, of the same frames. Their windows must be the same."""

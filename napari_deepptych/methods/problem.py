@@ -58,7 +58,7 @@ class Problem:
     noise: float | None = None
     # Problems solved as one. Each has its own row of the batch, and its own noise and verdict.
     members: Sequence["Problem"] = ()
-    # Filled in by the method:
+    # Filled in by the method, which may also refit the backgrounds of the models:
     notes: list[str] = field(default_factory=list)
     prior_fits: bool | None = None  # None if no prior shaped the estimate
 

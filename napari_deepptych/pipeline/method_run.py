@@ -136,6 +136,7 @@ class MethodRun:
         """The reconstruction so far; a run that was cut short is marked as stopped."""
         prepared, estimates = self._prepared, self._estimates()
         fields = torch.cat([field for _, field in estimates])
+        models = [model for problem, _ in estimates for model in problem.models]
         left = [(problem, problem.residuals(field[None])) for problem, field in estimates]
         verdicts = [judge_problem(p, residuals) for p, residuals in left if p.energy]
         if prepared.doubt:
@@ -143,7 +144,7 @@ class MethodRun:
         notes = prepared.notes + [note for problem, _ in estimates for note in problem.notes]
         report = report_on(
             [residuals for _, residuals in left],
-            [model.used for model in prepared.models],
+            [model.used for model in models],
             len(prepared.optics),
             verdicts if self._finished else [],
             seconds=time.perf_counter() - self._began,
@@ -156,7 +157,7 @@ class MethodRun:
             self.acquisition.like_frames(prepared.pupil()),
             self.settings,
             report,
-            partial(prepared.predict, fields),
+            partial(prepared.predict, models, fields),
             self.acquisition,
             self._reliance,
         )

@@ -41,9 +41,10 @@ class Prepared:
     estimates: list[Estimate] = field(default_factory=list)  # behind the models, if calibrated
     doubt: str | None = None  # why calibration does not trust its own model
 
-    def predict(self, fields: Tensor) -> np.ndarray:
-        """Render every frame from the models' fields, in the units of the acquisition."""
-        channels: Sequence[Estimate | Model] = self.estimates or self.models
+    def predict(self, models: list[Model], fields: Tensor) -> np.ndarray:
+        """Render every frame, in the acquisition's units, from the models that a method left."""
+        pairs = zip(self.estimates, models, strict=False)
+        channels: Sequence[Estimate | Model] = [one.like(model) for one, model in pairs] or models
         frames = np.stack([c.render(s) for c, s in zip(channels, spectrum_of(fields), strict=True)])
         shape = self.acquisition.frames.shape
         return self.acquisition.in_frame_units(self.scale * frames.reshape(shape))

@@ -79,6 +79,6 @@ def initialised(network: nn.Module, random: torch.Generator) -> nn.Module:
             if isinstance(layer, nn.ConvTranspose2d):  # each output sees a quarter of the kernel
                 inputs = layer.weight[:, 0].numel() // 4
             nn.init.normal_(layer.weight, std=inputs**-0.5, generator=random)
-            assert layer.bias is not None
-            nn.init.zeros_(layer.bias)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
     return network

@@ -1,6 +1,7 @@
 """Reconstructions of known fields through random instruments, for a general prior to learn in."""
 
 import math
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ..acquisition import Specimen
+from ..calibration.quality import FEW_PHOTONS
 from ..forward.model import PHOTON_PEDESTAL, Model, field_of, render, spectrum_of
+from ..forward.sweeps import sweep
 from ..forward.windows import Windows
 from ..methods import fp_tv
 from ..methods.free_field import FreeField
@@ -18,13 +21,13 @@ from ..optics.instruments import Pupils, Shape
 from ..settings import Settings
 
 # The share of instruments that keep few pixels of each frame.
-SPARSE_SHARE = 0.12
+SPARSE_SHARE = 0.07
 # The share of the others whose frames fit the model as loosely as those of real microscopes do.
 ROUGH_SHARE = 0.22
 # Steps of FP + (TV) before the network's first turn: with whole frames, and with few pixels.
 FIRST_STEPS, SPARSE_STEPS = (20, 40), (80, 200)
-# Whole frames start from the truth under this multiple of their noise, as calibration leaves it.
-START_NOISE = 2.5
+# The most that is missed of the stray light, in units of its noise, and of a dark frame's gain.
+MISSED_STRAY, MISSED_GAIN = 1.3, 0.1
 MOST_PUPILS = 240
 # Photons per pixel in the bright field.
 PHOTONS, ROUGH_PHOTONS = (40, 1e5), (2e3, 1e6)
@@ -46,18 +49,17 @@ def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> 
     model = record(windows, spectrum, frame, random)
     settings = Settings(steps=int(random.integers(*SPARSE_STEPS if sparse else FIRST_STEPS)))
     problem = Problem([model], specimen, settings)
-    if sparse:  # what one lens shows takes longest to converge, and needs no prior
-        frequencies = torch.fft.fftfreq(side, 1 / side, device=field.device).square()
-        slow = torch.exp(-(frequencies[:, None] + frequencies) / (0.3 * radius) ** 2)
-        start = field_of(spectrum * slow)[None]
-    else:
-        variance = max(float(model.misfit(spectrum[None])) / model.samples, model.shot_variance)
-        noise = field.new_tensor(_complex_noise(random, (1, side, side)))
-        start = problem.start = field + START_NOISE * math.sqrt(variance / problem.density) * noise
+    # What one lens shows takes longest to converge, and needs no prior. Any more of the truth in
+    # the start would outlast the descent, and teach the network to trust it.
+    frequencies = torch.fft.fftfreq(side, 1 / side, device=field.device).square()
+    slow = torch.exp(-(frequencies[:, None] + frequencies) / (radius * (0.3 if sparse else 1)) ** 2)
+    start = (spectrum * slow)[None]
+    if not sparse:
+        deque(sweep(model, start), 0)
+        problem.start = field_of(start)
     estimate = FreeField(Objective(problem, tv_share=_log_uniform(random, 0.4, 1.2)))
-    estimate.restart(start)
-    for _ in fp_tv.fit(estimate):
-        pass
+    estimate.restart(field_of(start))
+    deque(fp_tv.fit(estimate), 0)
     return estimate
 
 
@@ -116,18 +118,23 @@ def _counted(
     real = render(_through(windows, flaws), spectrum, frame)
     real *= (ideal.mean((1, 2)) / (real.mean((1, 2)) + 1e-12))[:, None, None]
     photon = float(brightness.max()) / _log_uniform(random, *ROUGH_PHOTONS if rough else PHOTONS)
-    stray = _log_uniform(random, 0.5, 20) if rough or random.random() < 0.1 else 0.0
-    pedestal = 1.0 if stray else PHOTON_PEDESTAL
+    stray = _log_uniform(random, 0.5, 200) if rough or random.random() < 0.15 else 0.0
     counts = random.poisson(np.square(gains * real) / photon + stray).astype(np.float32)
+    light = counts.mean((1, 2), keepdims=True)
+    counted = not stray and np.percentile(light, 35) < FEW_PHOTONS
+    pedestal = PHOTON_PEDESTAL if counted else math.sqrt(max(1, stray))
+    # Calibration has no prior, and so finds too little stray light and too low gains in the dark.
+    found = max(stray / 2, stray - random.uniform(0, MISSED_STRAY) * math.sqrt(stray))
+    missed = random.uniform(0, MISSED_GAIN) * np.exp(-light)
     mismatch = np.square(gains * (real - ideal)).mean((1, 2), keepdims=True)
     noise = np.sqrt(photon / 4 + mismatch)
     weights = np.minimum(np.median(noise) / noise, 1).astype(np.float32)
     return Model(
-        _through(windows, gains * weights),
+        _through(windows, gains * (1 - missed) * weights),
         np.sqrt(np.float32(photon) * (counts + pedestal)) * weights,
         np.ones(counts.shape, bool),
-        photon * (stray + pedestal) * weights.ravel() ** 2,
-        0.0 if stray else photon / 4,
+        photon * (found + pedestal) * weights.ravel() ** 2,
+        photon / 4 if counted else 0.0,
     )
 
 

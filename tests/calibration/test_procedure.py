@@ -206,7 +206,17 @@ def test_counting_photons_lowers_the_error_in_dim_light(bench, dim, monkeypatch)
 def test_the_general_prior_beats_total_variation_in_dim_light(bench, dim):
     plain, general = reconstruct(dim, method="fp-tv"), reconstruct(dim, prior="general")
     assert general.report.trusted
-    assert bench.error(general.field) < 0.99 * bench.error(plain.field)
+    assert bench.error(general.field) < 0.95 * bench.error(plain.field)
+
+
+def test_the_general_prior_tells_stray_light_from_detail(bench):
+    clean = bench.record(brightness=0.1)
+    stray = np.random.default_rng(1).poisson(30, clean.frames.shape)
+    stack = clean.replace(frames=clean.frames + stray)
+    plain, general = reconstruct(stack, method="fp-tv"), reconstruct(stack)
+    assert bench.error(general.field) < 0.9 * bench.error(plain.field)
+    darkest = stack.frames.mean((1, 2)).argsort()[:12]
+    assert general.predicted[darkest].mean() == pytest.approx(stack.frames[darkest].mean(), abs=0.5)
 
 
 @pytest.mark.parametrize("method", ["iera", "copram"])

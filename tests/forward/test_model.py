@@ -143,3 +143,19 @@ def test_counted_photons_have_poissons_likelihood(device):
     ahead, behind = (deviance(guesses[1] + step * guesses[0]) for step in (1e-6, -1e-6))
     slope = np.vdot(field.grad.cpu().numpy(), guesses[0]).real
     assert 4 * slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize("shot_variance", [0, 0.25])
+def test_backgrounds_rise_to_the_light_that_the_field_leaves(shot_variance, device):
+    optics, shape, upsample = SETUPS["leds"]
+    field = random_field((shape[0] * upsample, shape[1] * upsample), 6)
+    frames = np.sqrt(numpy_frames(field, optics, upsample) ** 2 + [[[0.5]], [[0.1]], [[1]], [[9]]])
+    mask = np.random.default_rng(1).random(frames.shape) < [[[0.8]], [[0.8]], [[0.8]], [[0]]]
+    windows = Windows.of_optics(optics, shape, upsample, device)
+    model = first = Model(windows, frames.astype("f"), mask, np.full(4, 0.3), shot_variance)
+    spectrum = spectrum_of(torch.tensor(field[None], dtype=torch.cfloat, device=device))
+    for _ in range(6):
+        model = model.with_backgrounds_for(spectrum, first)
+    # The second may not fall, and the last was not measured.
+    assert model.keeping(mask).all_backgrounds() == pytest.approx([0.5, 0.3, 1, 0.3], rel=1e-3)
+    assert first.all_backgrounds() == pytest.approx(0.3)

@@ -122,6 +122,17 @@ def test_the_general_prior_helps_on_few_noisy_samples_of_a_photograph():
         dp.reconstruct(stack, "deep-ptych", "general")
 
 
+def test_the_general_prior_stays_stable_where_all_samples_lie_together():
+    truth = transform.resize(data.chelsea()[60:200, 120:280, 1], (64, 64))
+    stack = dp.simulate(truth, dp.CameraArray(grid=(9, 9), aperture_px=18), noise=0.02)
+    mask = np.zeros(truth.shape, bool)
+    mask[20:44, 20:44] = True
+    stack = stack.replace(mask=mask)
+    results = (dp.reconstruct(stack, method, upsample=1) for method in ("deep-ptych+", "fp-tv"))
+    general, plain = ((result.amplitude - truth)[24:40, 24:40].std() for result in results)
+    assert general < 1.1 * plain
+
+
 def test_fast_effort_keeps_a_matching_prior(digit, array):
     for seed in range(4):
         stack = dp.simulate(np.roll(digit, seed, 1), array, 0.01, seed=seed)

@@ -5,6 +5,7 @@ from scipy import ndimage
 from skimage.io import imsave
 
 import napari_deepptych as dp
+from napari_deepptych.forward.model import Model, field_of, spectrum_of
 from napari_deepptych.training import general, rehearsal, trainer
 
 ARRAY = dp.CameraArray(grid=(5, 5), aperture_px=10)
@@ -125,6 +126,28 @@ def test_a_general_prior_learns_to_beat_total_variation(tissue, trained, monkeyp
     training = trained(tissue * np.exp(1j * tissue), 40, kind="general", width=4)
     assert "over total variation" in training.result().summary
     assert training.trainer.best_db > 0.1  # an untrained network changes nothing, and scores 0
+
+
+def test_a_lessons_gradient_passes_through_the_data(tissue, monkeypatch):
+    for name, value in {"SPARSE_SHARE": 0, "ROUGH_SHARE": 0, "PHOTONS": (1e4, 1e4)}.items():
+        monkeypatch.setattr(rehearsal, name, value)
+    monkeypatch.setattr(Model, "with_backgrounds_for", lambda model, *_: model)  # taken as given
+    images = torch.tensor(tissue[:216, :108], dtype=torch.float32).view(2, 1, 108, 108)
+    made = general.Rehearsal.of(images, np.random.default_rng(0))
+    network = dp.load_prior("general").restorer
+
+    def left_of(share):
+        """Where on the way to the truth a descent ends, if it began this share of the way."""
+        lesson = general.Lesson(made, 0)
+        way = field_of(spectrum_of(lesson.truth - lesson.anchor) * lesson.passband)
+        lesson.anchor = lesson.anchor + share * way
+        list(lesson.descend(network))
+        return (lesson.fitted * way.conj()).real.sum() / way.abs().square().sum()
+
+    share = torch.tensor(0.5, requires_grad=True)
+    left_of(share).backward()
+    assert float(share.grad) == pytest.approx(float(left_of(0.55) - left_of(0.45)) / 0.1, rel=0.05)
+    assert share.grad < 0.9  # the data have had their say
 
 
 def test_a_general_prior_is_resumed_saved_and_used(tissue, trained, tmp_path, monkeypatch):
