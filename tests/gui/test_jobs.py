@@ -40,8 +40,11 @@ def test_the_worker_s_job_gives_what_the_function_gives(cameras, device):
 
 
 def test_a_job_stopped_before_its_first_step_still_has_an_estimate(cameras):
-    job = partial(reconstructing, lambda: cameras, dp.Settings())
-    result = drive(job, lambda update, stop: stop.set())[0][1]["metadata"][RESULT]
+    def job(stop):
+        stop.set()
+        return reconstructing(lambda: cameras, dp.Settings(), stop)
+
+    result = drive(job)[0][1]["metadata"][RESULT]
     assert result.report.stopped
     assert np.isfinite(result.field).all()
 
