@@ -5,7 +5,6 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..acquisition import Specimen
@@ -18,6 +17,7 @@ from ..methods.free_field import FreeField
 from ..methods.objective import Objective
 from ..methods.problem import Problem
 from ..optics.instruments import Pupils, Shape
+from ..priors.restorer import blurred
 from ..settings import Settings
 
 # The share of instruments that keep few pixels of each frame.
@@ -51,9 +51,8 @@ def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> 
     problem = Problem([model], specimen, settings)
     # What one lens shows takes longest to converge, and needs no prior. Any more of the truth in
     # the start would outlast the descent, and teach the network to trust it.
-    frequencies = torch.fft.fftfreq(side, 1 / side, device=field.device).square()
-    slow = torch.exp(-(frequencies[:, None] + frequencies) / (radius * (0.3 if sparse else 1)) ** 2)
-    start = (spectrum * slow)[None]
+    reach = radius * (0.3 if sparse else 1)  # the blur passes 1/e at this frequency
+    start = spectrum_of(blurred(field[None], side / (math.sqrt(2) * math.pi * reach)))
     if not sparse:
         deque(sweep(model, start), 0)
         problem.start = field_of(start)
