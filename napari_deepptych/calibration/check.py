@@ -11,6 +11,7 @@ from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import finish
 from .exponent import fits_better
+from .glare import glare
 from .quality import beyond_calibration, hot_pixels, saturated, signed_square
 from .residuals import EXACT, try_as_stated
 from .survey import (
@@ -113,13 +114,14 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
         found, exact = Survey(optics), True
     else:
         found = yield from survey(amplitudes, mask, optics)
-    findings = [*_geometry(found), *_sampling(acquisition, optics)]
+    findings, blemishes = [*_geometry(found), *_sampling(acquisition, optics)], []
     if not found.contradiction:
         if not exact and not scant:
             findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
+            blemishes = [*glaring(amplitudes, mask, found.tuned or found.optics)]
         findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
     yield
-    for finding in bad_pixels(acquisition, amplitudes, mask):
+    for finding in bad_pixels(acquisition, amplitudes, mask) + blemishes:
         findings.append(Finding(f"In the middle: {finding.message}") if cropped else finding)
     findings.sort(key=lambda finding: not finding.serious)
     overlap = optics.pupils(acquisition.frame_shape).overlap
@@ -227,6 +229,15 @@ def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -
     elif empty.any():
         message = f"No light arrived in {_frames(np.flatnonzero(empty))}."
         yield Finding(message, "Leave them out", _masking(empty[:, None, None]), bool(unlit.any()))
+
+
+def glaring(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -> Iterator[Finding]:
+    """Find patches of glare in the dark field of one channel."""
+    found = glare(signed_square(amplitudes), mask, optics)
+    if found.any():
+        frames = _frames(np.flatnonzero(found.any((1, 2))))
+        message = f"{found.sum()} pixels lie under glare, in {frames}."
+        yield Finding(message, "Mask them", _masking(found))
 
 
 def _masking(bad: np.ndarray) -> Callable[[Acquisition], Acquisition]:

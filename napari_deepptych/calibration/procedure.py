@@ -11,7 +11,7 @@ from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import Answer, Progress, relayed
 from ..settings import Settings
-from .check import bad_pixels, doubtful_kind, empty_frames
+from .check import bad_pixels, doubtful_kind, empty_frames, glaring
 from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
 from .quality import beyond_calibration, signed_square, wraps_around
@@ -130,7 +130,7 @@ class Calibration:
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
         self.notes += [kind.message for kind in doubtful_kind(stack, amplitudes, mask, optics)]
         unusable = [*bad_pixels(stack, amplitudes, mask), *empty_frames(amplitudes, mask, optics)]
-        for finding in unusable:
+        for finding in (*unusable, *glaring(amplitudes, mask, optics)):
             stack = finding.apply(stack)
             self.notes.append(f"{finding.message} They were left out.")
         if stack is not self.acquisition:
