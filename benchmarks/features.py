@@ -24,7 +24,7 @@ import tifffile
 import typer
 from PIL import Image, ImageDraw
 from poster_simulator import DIGIT_ARRAY, Array
-from qtpy.QtCore import QEventLoop, QSettings, QTimer
+from qtpy.QtCore import QEventLoop, QSettings, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 from skimage import data, transform
 
@@ -36,10 +36,11 @@ PLUGIN = "napari-deepptych"
 BOARD = {"grid": (11, 11), "pitch_mm": 4.5, "distance_mm": 85}
 BOARD |= {"wavelength_nm": 630, "na": 0.1, "pixel_um": 1.625}
 TRAINING_MINUTES = 0.04
-# Anything is repeated, up to five times, until it has taken this many seconds.
+# Anything is run three times, and up to five until it has taken this many seconds.
 ENOUGH = 1.5
 # The share that the widget adds is given for runs of at least this many seconds.
 LONG = 1
+ONCE = Qt.ConnectionType.SingleShotConnection
 clock = time.perf_counter
 
 
@@ -78,8 +79,11 @@ class Window:
     def button(self, text: str) -> Callable[[], None]:
         return next(b for b in self.dock.findChildren(QPushButton) if b.text() == text).click
 
-    def watch(self, action: Callable[[], Any]) -> tuple[float, float]:
-        """Return the seconds until the action is done and painted, and the longest stall."""
+    def watch(self, action: Callable[[], Any], *, probing: bool = True) -> tuple[float, float]:
+        """Return the seconds until the action is done and painted, and the longest stall.
+
+        The timer itself slows a job down. Unless it is `probing` for stalls, it rests meanwhile.
+        """
         loop, timer, ticks, idle = QEventLoop(), QTimer(), [clock()], []
         done = []
 
@@ -90,6 +94,9 @@ class Window:
                 QTimer.singleShot(0, lambda: done.append(action()))
             elif done and not (self.dock and self.dock.worker.busy):
                 idle.append(None)
+            elif done and not probing:
+                timer.stop()
+                self.dock.worker.busy_changed.connect(lambda _: timer.start(), ONCE)
             if len(idle) > 1:  # the repaint is done by then
                 loop.quit()
 
@@ -272,7 +279,7 @@ def cases(window: Window) -> Iterator[Case]:
 
 def repeated(measure: Callable[[], tuple[float, ...]], *, once: bool = False) -> list[float]:
     """The median of each figure. The first is seconds."""
-    runs = [measure()]
+    runs = [measure() for _ in range(1 if once else 3)]
     while not once and len(runs) < 5 and sum(run[0] for run in runs) < ENOUGH:
         runs.append(measure())
     return [median(figures) for figures in zip(*runs, strict=True)]
@@ -298,19 +305,25 @@ def row(window: Window, case: Case) -> str:
         window.settle()
         return seconds, window.watch(partial(outcome.add_to, window.viewer))[0]
 
-    def in_widget() -> tuple[float, float]:
+    def in_widget(*, probing: bool = True) -> tuple[float, float]:
         action = case.widget()
         window.settle()
-        figures = window.watch(action)
+        figures = window.watch(action, probing=probing)
         if (said := window.dock.message.toPlainText()).startswith(("Failed", "Open a", "There is")):
             raise RuntimeError(said)
         return figures
 
-    python, layers = repeated(in_python) if case.python else (None, 0)
+    def in_both() -> tuple[float, ...]:
+        """One right after the other, so that a drift in the machine's speed cancels."""
+        python, layers = in_python()
+        widget = in_widget(probing=False)[0]
+        return widget, python, layers, widget / (python + layers)
+
     widget, stall = repeated(in_widget, once=case.once)
+    widget, python, layers, ratio = repeated(in_both) if case.python else (widget, 0, 0, 1)
     line = case.command and process_seconds("-m", "napari_deepptych", *case.command.split())[0]
     seconds = [f"{value:.2f}" if value else "" for value in (python, layers, line, widget)]
-    added = f"{widget / (python + layers) - 1:+.0%}" if python and python >= LONG else ""
+    added = f"{ratio - 1:+.0%}" if python >= LONG else ""
     return " | ".join(["", case.title, *seconds, added, f"{1e3 * stall:.0f}", ""]).strip()
 
 

@@ -117,8 +117,11 @@ class Dock(QWidget):
 
     def advance(self, update: Update) -> None:
         """Show how far the job has come."""
+        # The bar would repaint at once, and then again with the rest. Each redraws napari's window.
+        self.progress.setUpdatesEnabled(False)
         self.progress.setValue(round(update.fraction * self.progress.maximum()))
         self.progress.setFormat(f"{update.stage}  %p%")
+        self.progress.setUpdatesEnabled(True)
         if update.preview is not None:
             self.worker.in_turns(self._show_preview(*update.preview[:2]))
 

@@ -24,11 +24,11 @@ from .result_layers import amplitude_and_phase, result_layers
 if TYPE_CHECKING:
     from ..calibration.check import Check
 
-# Seconds between reports: more often would only keep the window busy.
+# The least seconds between reports: more often would only keep the window busy.
 UPDATE_INTERVAL = 0.5
 PREVIEW_INTERVAL = 2.0
-# The largest share of a run that is spent on previews.
-PREVIEW_SHARE = 0.03
+# The largest share of a run that is spent on showing each of the two. A slow display gets fewer.
+UPDATE_SHARE, PREVIEW_SHARE = 0.02, 0.03
 
 
 @dataclass(frozen=True)
@@ -163,19 +163,22 @@ def paced(
     began = time.monotonic()
     next_update, next_preview = began + UPDATE_INTERVAL, began + PREVIEW_INTERVAL / 2
     values: list[float] = []
-    latest = None
+    latest, interval = None, UPDATE_INTERVAL
     for step in steps:
         value = getattr(step, quantity)
         if value is not None and value != latest:
             values.append(latest := value)
         now = time.monotonic()
         if now >= next_update:
-            picture = None
-            if preview and now >= next_preview and not stop.is_set():
-                picture = preview()
-                next_preview = now + max(PREVIEW_INTERVAL, (time.monotonic() - now) / PREVIEW_SHARE)
+            previewing = now >= next_preview and not stop.is_set()
+            picture = preview() if preview and previewing else None
             yield Update(getattr(step, "stage", "Learning"), step.fraction, tuple(values), picture)
-            values, next_update = [], time.monotonic() + UPDATE_INTERVAL
+            values, spent = [], time.monotonic() - now  # the worker has waited for the window
+            if previewing:
+                next_preview = now + max(PREVIEW_INTERVAL, spent / PREVIEW_SHARE)
+            else:
+                interval = min(max(UPDATE_INTERVAL, spent / UPDATE_SHARE), PREVIEW_INTERVAL)
+            next_update = now + spent + interval
         if stop.is_set():
             break
     yield Update("Finishing", 1, tuple(values))

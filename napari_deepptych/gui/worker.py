@@ -84,8 +84,7 @@ class Worker(QObject):
     def _relay(self, update: Any) -> None:
         if self._then is not None:
             self.advanced.emit(update)
-        if not self._turns:
-            self._shown.set()
+        self._timer.start()  # its first turn comes after the repaint
 
     def _take_turn(self) -> None:
         while self._turns:

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 
 import napari_deepptych as dp
 from napari_deepptych.devices import available_devices
+from napari_deepptych.gui import jobs
 from napari_deepptych.gui.jobs import checking, guarded, reconstructing, saving, single_step
 from napari_deepptych.gui.result_layers import RESULT
 from napari_deepptych.gui.threads import dismiss_helpers
@@ -96,3 +98,23 @@ def test_running_out_of_memory_is_said_in_words(allocate):
 def test_an_error_that_napari_would_swallow_is_reported():
     failure = drive(single_step("", lambda: torch.ones(2) @ torch.ones(3)))
     assert "RuntimeError" in failure.message
+
+
+@pytest.mark.parametrize("showing", [0.002, 0.03])
+def test_a_slow_display_gets_fewer_updates(showing, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def minute():
+        for step in range(600):
+            clock.now += 0.1
+            yield SimpleNamespace(fraction=step / 600, misfit=1 / (1 + step))
+
+    updates = []
+    for update in jobs.paced(minute(), "misfit", lambda: "picture", Event()):
+        clock.now += showing * (8 if update.preview else 1)
+        updates.append(update)
+    assert clock.now < 60 * 1.06
+    assert len(updates) > 30
+    assert sum(bool(update.preview) for update in updates) > 5
+    assert sum(len(update.values) for update in updates) == 600
