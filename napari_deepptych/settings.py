@@ -78,6 +78,12 @@ class Settings(Computation):
     free_pupil: bool = Field(
         default=False, description="Calibrate every sample of the pupil, beyond its Zernike terms."
     )
+    extrapolate: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="Pupil radii that general draws past the aperture. 0 unless LEDs were skipped.",
+    )
     white_level: float | None = Field(
         default=None,
         gt=0,

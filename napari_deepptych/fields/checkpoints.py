@@ -76,7 +76,7 @@ def fingerprint(
     """A digest of everything that decides the tiles, every pixel included. The device does not."""
     values = {item.name: getattr(acquisition, item.name) for item in fields(Acquisition)}
     values["optics"] = acquisition.optics.changed()
-    values["settings"], values["plan"] = settings.model_dump(exclude={"device"}), plan
+    values["settings"], values["plan"] = settings.replace(device="auto").changed(), plan
     for name, part in vars(prior).items() if prior else ():
         if isinstance(part, torch.nn.Module):
             values |= {f"{name}.{k}": v.cpu().numpy() for k, v in part.state_dict().items()}

@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .detectors import Detector, JointDetector, SampledDetector, cheapest_detectors, dense_detectors
+from .detectors import (
+    DenseDetector,
+    Detector,
+    JointDetector,
+    SampledDetector,
+    cheapest_detectors,
+    dense_detectors,
+)
 from .windows import Windows
 
 Numbers = Tensor | float  # one for each of a batch, or one for all
@@ -189,18 +196,33 @@ class Model:
         """Σ|u|², Σ y·|u| and Σ(|u| − y)² over each used frame, all (batch, frames)."""
         sums = []
         for block in self.detectors:
-            squared = power(block.forward(self.windows.cut(spectrum, block.frames)))
-            modulus = squared.add_(self._with_background(0.0, block)).sqrt_()
-            if block.kept is not None:
-                modulus *= block.kept
+            modulus = self._predicted(spectrum, block)
             terms = modulus.square(), modulus * block.measured, (modulus - block.measured).square()
             sums.append(torch.stack([term.flatten(2).sum(2) for term in terms]))
         predicted, shared, residual = torch.cat(sums, 2)
         return predicted, shared, residual
 
+    def roughness(self, spectrum: Tensor) -> float:
+        """How the residuals of neighbouring pixels correlate; 0 where few are measured.
+
+        Noise leaves them independent, and a model that is not quite right does not.
+        """
+        shared, total = spectrum.real.new_zeros(2)
+        for block in self.detectors:
+            if isinstance(block, DenseDetector):
+                residual = self._predicted(spectrum, block)[0] - block.measured
+                down, across = (residual * residual.roll(1, axis) for axis in (1, 2))
+                shared, total = shared + (down + across).sum() / 2, total + residual.square().sum()
+        return float(shared / (total + TINY_POWER))
+
     def render(self, spectrum: Tensor) -> np.ndarray:
         """The amplitude of every pixel of every frame, measured or not, for one spectrum."""
         return render(self.all_windows, spectrum, self.frame_shape)
+
+    def _predicted(self, spectrum: Tensor, block: Detector) -> Tensor:
+        squared = power(block.forward(self.windows.cut(spectrum, block.frames)))
+        modulus = squared.add_(self._with_background(0.0, block)).sqrt_()
+        return modulus if block.kept is None else modulus.mul_(block.kept)
 
     def _with_background(self, floor: Numbers, block: Detector) -> Numbers:
         return floor if self.backgrounds is None else self.backgrounds[block.frames] + floor

@@ -45,6 +45,7 @@ class Alternation:
         # By how much the misfit's curvature exceeds its coverage. Gaps between samples raise it.
         measured = model.samples / (len(model.used) * math.prod(model.frame_shape) * problem.filled)
         self.stiffness = model.counts.new_tensor(min(1 / measured, 1 + 2 / problem.redundancy))
+        self.roughness = model.roughness(spectrum_of(field))
         self._instrument = self._described()
 
     @property
@@ -127,5 +128,6 @@ class Alternation:
             problem.specimen == "amplitude",
             problem.specimen == "phase",
             problem.shot_variance > 0,
+            3 * self.roughness,
         ]
         return [min(max(value, -3), 3) for value in values]

@@ -6,10 +6,11 @@ network then encodes both, with its memory of earlier rounds, and decodes the ne
 
 from collections.abc import Iterator
 
-from ..forward.model import power
+from ..forward.model import field_of, power, spectrum_of
 from ..priors.restorer import Restorer
 from . import fp_tv
 from .alternation import Alternation
+from .aperture import fading, skipped
 from .free_field import FreeField
 from .objective import Objective
 from .problem import Problem, Step
@@ -44,7 +45,10 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
     estimate = FreeField(objective)
     for step in fp_tv.fit(estimate, LIGHTER if brief else 1.0):
         yield step._replace(fraction=START_SHARE * step.fraction)
-    views = VIEWS_OF[problem.settings.effort]
+    views, windows = VIEWS_OF[problem.settings.effort], problem.models[0].all_windows
+    beyond = problem.settings.extrapolate
+    drawn = fading(estimate.passband, windows, skipped(windows) if beyond is None else beyond)
+    estimate.passband = drawn.ceil()
     turns = Alternation(estimate, views)
     first, rounds, misfit = turns.anchor, turns.remaining, objective.misfit
     if power(first[:, *problem.interior]).max() >= HIGHEST_PEAK**2:
@@ -61,6 +65,7 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         estimate.restart(turns.size * turns.anchor)
         problem.models = [turns.model]
     anchor = turns.size * turns.anchor.lerp(first, 0.0 if sure else HEDGE)
+    anchor = field_of(spectrum_of(anchor) * drawn)
     pull = problem.density * LAST_PULL / (1 + (FAINT_NOISE / turns.noise) ** 2)
     objective.tv_share = TV_SHARE + extra_tv_share
     estimate.restart(anchor)

@@ -12,7 +12,7 @@ from ..forward.model import power
 # The latent has one position for this many pixels each way.
 STRIDE = 8
 # The numbers that describe the light, the instrument and the round.
-CONDITIONS = 9
+CONDITIONS = 10
 # A field may be conjugated, turned by 180° and transposed: all eight are equally likely.
 VIEWS = 8
 # Detail is shown in units of the data's step plus this much, so that edges stay within bounds.

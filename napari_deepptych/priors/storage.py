@@ -95,7 +95,12 @@ def _read(path: Path, name: str) -> Prior:
 
 def _fill(networks: dict[str, torch.nn.Module], tensors: dict[str, Tensor]) -> None:
     parts = torch.nn.ModuleDict(networks)
-    parts.load_state_dict(tensors, assign=True)
+    try:
+        parts.load_state_dict(tensors, assign=True)
+    except RuntimeError as error:
+        raise InputError(
+            "The prior's file is whole, but holds a network of another design. Train it again."
+        ) from error
     parts.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

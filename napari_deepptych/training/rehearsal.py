@@ -13,6 +13,7 @@ from ..forward.model import PHOTON_PEDESTAL, Model, field_of, render, spectrum_o
 from ..forward.sweeps import sweep
 from ..forward.windows import Windows
 from ..methods import fp_tv
+from ..methods.aperture import fading
 from ..methods.free_field import FreeField
 from ..methods.objective import Objective
 from ..methods.problem import Problem
@@ -24,6 +25,8 @@ from ..settings import Settings
 SPARSE_SHARE = 0.07
 # The share of the others whose frames fit the model as loosely as those of real microscopes do.
 ROUGH_SHARE = 0.22
+# The share of all in which the network is to draw past the measured frequencies.
+EXTRAPOLATING_SHARE = 0.35
 # Steps of FP + (TV) before the network's first turn: with whole frames, and with few pixels.
 FIRST_STEPS, SPARSE_STEPS = (20, 40), (80, 200)
 # The most that is missed of the stray light, in units of its noise, and of a dark frame's gain.
@@ -59,6 +62,8 @@ def rehearse(field: Tensor, specimen: Specimen, random: np.random.Generator) -> 
     estimate = FreeField(Objective(problem, tv_share=_log_uniform(random, 0.4, 1.2)))
     estimate.restart(field_of(start))
     deque(fp_tv.fit(estimate), 0)
+    beyond = random.uniform(0.2, 1) * (random.random() < EXTRAPOLATING_SHARE)
+    estimate.passband = fading(estimate.passband, windows, beyond).ceil()
     return estimate
 
 

@@ -44,7 +44,7 @@ def random_field(images: Tensor, random: np.random.Generator) -> tuple[Tensor, S
 
 def _view(image: Tensor, random: np.random.Generator) -> Tensor:
     """Enlarge, flip and turn a patch: microscopes oversample their specimens."""
-    side = round(PATCH / MAX_ZOOM ** (random.random() ** 4))
+    side = round(PATCH / MAX_ZOOM ** (random.random() ** 2.5))
     crop = image[None, :, :side, :side].rot90(int(random.integers(4)), (2, 3))
     crop = crop.flip(3) if random.random() < 0.5 else crop
     return interpolate(crop, PATCH, mode="bicubic")[0]

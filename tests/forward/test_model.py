@@ -6,7 +6,7 @@ from scipy.stats import poisson
 import napari_deepptych as dp
 from napari_deepptych.devices import available_devices
 from napari_deepptych.forward import detectors
-from napari_deepptych.forward.model import Model, spectrum_of
+from napari_deepptych.forward.model import Model, render, spectrum_of
 from napari_deepptych.forward.windows import Windows
 from napari_deepptych.pipeline.prepare import prepare
 
@@ -159,3 +159,18 @@ def test_backgrounds_rise_to_the_light_that_the_field_leaves(shot_variance, devi
     # The second may not fall, and the last was not measured.
     assert model.keeping(mask).all_backgrounds() == pytest.approx([0.5, 0.3, 1, 0.3], rel=1e-3)
     assert first.all_backgrounds() == pytest.approx(0.3)
+
+
+def test_roughness_tells_a_wrong_model_from_noise():
+    random, cpu = np.random.default_rng(0), torch.device("cpu")
+    optics = dp.CameraArray(grid=(3, 3), aperture_px=12)
+    right, wrong = (
+        Windows.of_optics(one, (48, 48), 1, cpu)
+        for one in (optics, optics.replace(zernike_rad=(0.3,)))
+    )
+    spectrum = spectrum_of(torch.tensor(random.random((1, 48, 48)), dtype=torch.cfloat))
+    frames = render(right, spectrum[0], (48, 48))
+    frames += random.normal(0, 0.002, frames.shape)
+    mask = random.random(frames.shape) < 0.9
+    assert abs(Model(right, frames, mask).roughness(spectrum)) < 0.03
+    assert Model(wrong, frames, mask).roughness(spectrum) > 0.5

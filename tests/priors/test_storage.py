@@ -34,6 +34,14 @@ def test_a_newer_version_is_refused_in_words(tmp_path):
         dp.load_prior(tmp_path / "new.safetensors")
 
 
+def test_a_network_of_another_design_is_not_called_damaged(tmp_path):
+    prior = dp.load_prior("general")
+    prior.restorer.steering = torch.nn.Linear(2, 3)
+    prior.save(tmp_path / "other.safetensors")
+    with pytest.raises(dp.InputError, match="another design"):
+        dp.load_prior(tmp_path / "other.safetensors")
+
+
 @pytest.mark.parametrize("damage", ["empty", "truncated", "one bit", "pickle", "foreign"])
 def test_a_damaged_prior_is_refused(damage, tmp_path):
     path, whole = tmp_path / "prior.safetensors", VERSION_1.read_bytes()
