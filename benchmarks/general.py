@@ -6,6 +6,7 @@ python benchmarks/general.py smears FOLDER
 
 import resource
 from collections import deque
+from itertools import product
 from pathlib import Path
 
 import microscope_simulator as simulator
@@ -18,6 +19,7 @@ from microscope import described, quarter_of
 
 import napari_deepptych as dp
 from napari_deepptych.methods import fp_tv
+from napari_deepptych.methods.aperture import fading, skipped
 from napari_deepptych.methods.free_field import FreeField
 from napari_deepptych.methods.objective import Objective
 from napari_deepptych.methods.problem import Problem
@@ -38,28 +40,36 @@ TV_FACTORS = (0.5, 0.7, 1, 1.4, 2)
 
 
 def fields_under_tv(stack: dp.Acquisition, upsample: int) -> list[np.ndarray]:
-    """FP + (TV) at each multiple of its default weight, all on one calibration."""
+    """FP + (TV) at each multiple of its default weight, all on one calibration.
+
+    On a thinned board these follow again, free to draw as far as the general prior does.
+    """
     prepared, settings = prepare(stack, upsample, torch.device("cpu")), dp.Settings()
     deque(calibrate(prepared, settings), 0)
     problem = Problem(prepared.models, "complex", settings, None, prepared.start, prepared.interior)
-    estimates = [FreeField(Objective(problem, factor)) for factor in TV_FACTORS]
-    for estimate in estimates:
+    windows, fields = prepared.models[0].all_windows, []
+    for beyond, factor in product(sorted({0, skipped(windows)}), TV_FACTORS):
+        estimate = FreeField(Objective(problem, factor))
+        estimate.passband = fading(estimate.passband, windows, beyond).ceil()
         deque(fp_tv.fit(estimate), 0)
-    return [estimate.field()[0][prepared.interior].numpy() for estimate in estimates]
+        fields.append(estimate.field()[0][prepared.interior].numpy())
+    return fields
 
 
 @app.command()
 def simulated(seeds: int = 1, cases: str = "quarter,stray,dim,plain", specimens: int = 4) -> None:
     """Mean errors, with TV at the weight that the truth shows to be best.
 
-    `inside` is the gain against the truth within the aperture of the frames that were kept.
+    `inside` is the gain against the truth within the aperture of the frames that were kept: by
+    default, and with `extrapolate=0`.
     """
     scope = simulator.Microscope()
     print(f"{torch.get_num_threads()} threads\n")
     print("| case | specimen | TV | TV at its best | general | below that by | inside | seconds |")
     print("| --- " * 8 + "|")
     for case in cases.split(","):
-        kept = quarter_of(scope) if case in ("quarter", "stray") else slice(None)
+        thinned = case in ("quarter", "stray")
+        kept = quarter_of(scope) if thinned else slice(None)
         for title, pictures in list(SPECIMENS.items())[:specimens]:
             field, rows = simulator.specimen(scope, *pictures), []
             for seed in range(seeds):
@@ -67,13 +77,15 @@ def simulated(seeds: int = 1, cases: str = "quarter,stray,dim,plain", specimens:
                 truth = simulator.visible_truth(scope, field, sines)
                 stack = described(scope, frames[kept], sines[kept])
                 result = dp.reconstruct(stack, device="cpu")
-                fields = [*fields_under_tv(stack, result.upsample), result.field]
+                held = dp.reconstruct(stack, device="cpu", extrapolate=0) if thinned else result
+                fields = [*fields_under_tv(stack, result.upsample), result.field, held.field]
                 own = simulator.visible_truth(scope, field, sines[kept])
                 rows.append([[simulator.errors(f, x)[0] for f in fields] for x in (truth, own)])
                 seconds = result.report.seconds
-            (*tv, general), (*tv_inside, inside) = np.mean(rows, axis=0)
+            (*tv, general, _), (*tv_inside, drawn, held) = np.mean(rows, axis=0)
+            inside = [f"{1 - error / min(tv_inside):.0%}" for error in (drawn, held) if thinned]
             errors = f"{tv[TV_FACTORS.index(1)]:.4f} | {min(tv):.4f} | {general:.4f}"
-            gains = f"{1 - general / min(tv):.0%} | {1 - inside / min(tv_inside):.0%}"
+            gains = f"{1 - general / min(tv):.0%} | {', '.join(inside)}"
             print(f"| {case} | {title} | {errors} | {gains} | {seconds:.1f} |", flush=True)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # kB on Linux
         print(f"Peak so far: {peak:.2f} GB")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..forward.model import field_of, power, spectrum_of
-from ..priors.restorer import Question, Restorer, viewed
+from ..priors.restorer import NEARBY_PX, Question, Restorer, blurred, viewed
 from .free_field import FreeField
 from .objective import LEAST_SOFTNESS
 
@@ -53,6 +53,11 @@ class Alternation:
         """(1, CONDITIONS): the noise, the instrument, and how near the end is."""
         numbers = [math.log(self.noise + 0.002) + 3.5, *self._instrument, 1 / self.remaining]
         return self.stiffness.new_tensor([numbers])
+
+    @property
+    def strain(self) -> float:
+        """How far the last descent pulled the field, in the spot where that is furthest."""
+        return float(blurred(power(self.fitted - self.anchor), NEARBY_PX).real.abs().max()) ** 0.5
 
     def evaluation(self) -> Evaluation:
         """From a spectrum to the misfit and half its gradient, under the present model."""

@@ -35,6 +35,9 @@ TV_SHARE = 0.2
 HIGHEST_PEAK = 6.0
 # Samples that are fitted this closely, and are this many for each unknown, need no prior.
 EXACT_NOISE, EXACT_REDUNDANCY = 5e-4, 1.5
+# The data pull ever less on the drawings, or up to twice as hard as in the first two rounds. At
+# this many times, the network is feeding on its own errors.
+RUNAWAY = 3.0
 
 
 def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterator[Step]:
@@ -56,11 +59,18 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         return
     if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
         return
+    calibrated, strains = problem.models, []
     for index in range(rounds):
         fraction = START_SHARE + (1 - START_SHARE) * index / rounds
         for latest in turns.descend(network):  # noqa: B007 - read once a round: that waits for a GPU
             yield Step("Refining the image", fraction, misfit, estimate.field)
         misfit = float(latest)
+        strains.append(turns.strain)
+        if not strains[-1] <= RUNAWAY * max(strains[:2]):  # or is NaN
+            problem.models = calibrated
+            problem.notes.append("The prior drew away from the data, so FP + (TV) was used.")
+            yield from (step._replace(fraction=fraction) for step in fp_tv.solve(problem))
+            return
         turns.accept({view: network(*turns.question(view)) for view in views})
         estimate.restart(turns.size * turns.anchor)
         problem.models = [turns.model]

@@ -140,8 +140,11 @@ class General(Learner):
             lesson.cut_loose()
 
     def score(self, unseen: Tensor, probes: Tensor) -> float:
-        """By how many dB the network lowers the error of FP + (TV), on average."""
-        return float(np.mean([-10 * math.log10(one.error()) for one in self._trials(unseen)]))
+        """The mean share of the squared error of FP + (TV) that is left, as a gain in dB.
+
+        A mean of the dB would be ruled by the few trials in which FP + (TV) fails.
+        """
+        return -10 * math.log10(np.mean([float(one.error()) for one in self._trials(unseen)]))
 
     def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
         fields = torch.stack([lesson.anchor for lesson in self._trials(unseen)])

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from skimage import data, transform
@@ -131,6 +133,22 @@ def test_the_general_prior_stays_stable_where_all_samples_lie_together():
     results = (dp.reconstruct(stack, method, upsample=1) for method in ("deep-ptych+", "fp-tv"))
     general, plain = ((result.amplitude - truth)[24:40, 24:40].std() for result in results)
     assert general < 1.1 * plain
+
+
+@pytest.mark.parametrize("growth", [3.0, np.nan])
+def test_a_network_that_runs_away_in_one_spot_leaves_no_mark(growth):
+    truth = transform.resize(data.chelsea()[60:200, 120:280, 1], (64, 64))
+    stack = dp.simulate(truth, dp.CameraArray(grid=(5, 5), aperture_px=18), noise=0.02)
+    prior, heights = copy.deepcopy(dp.load_prior("general")), (0.01 * growth**n for n in range(9))
+
+    def spoil(network, question, answer):
+        answer[0][:, 28:36, 28:36] += next(heights)
+
+    prior.restorer.register_forward_hook(spoil)
+    result = dp.reconstruct(stack, prior=prior, effort="fast")
+    assert "drew away from the data" in result.report.notes[-1]
+    plain = dp.reconstruct(stack, "fp-tv", effort="fast")
+    assert dp.score(result, truth).psnr_db > dp.score(plain, truth).psnr_db - 0.1
 
 
 def test_fast_effort_keeps_a_matching_prior(digit, array):

@@ -6,6 +6,7 @@ from skimage.io import imsave
 
 import napari_deepptych as dp
 from napari_deepptych.forward.model import Model, field_of, spectrum_of
+from napari_deepptych.methods import alternation
 from napari_deepptych.training import general, rehearsal, trainer
 
 ARRAY = dp.CameraArray(grid=(5, 5), aperture_px=10)
@@ -148,6 +149,11 @@ def test_a_lessons_gradient_passes_through_the_data(tissue, monkeypatch):
     left_of(share).backward()
     assert float(share.grad) == pytest.approx(float(left_of(0.55) - left_of(0.45)) / 0.1, rel=0.05)
     assert share.grad < 0.9  # the data have had their say
+
+
+def test_every_reconstruction_ends_with_a_step_of_training():
+    for rounds, _ in (alternation.AMPLE, alternation.SCARCE):
+        assert rounds % len(general.ROUND_WEIGHTS) == 0
 
 
 def test_a_general_prior_is_resumed_saved_and_used(tissue, trained, tmp_path, monkeypatch):
