@@ -22,7 +22,7 @@ GENERAL = (
 RECIPES = {
     "general": (
         "general",
-        {"minutes": 380, "credit": GENERAL, "kind": "general", "half_precision": True},
+        {"minutes": 540, "credit": GENERAL, "kind": "general", "half_precision": True},
     ),
     "digits": ("digits", {"minutes": 10, "credit": MNIST}),
     "digits-gan": ("digits", {"minutes": 8, "credit": MNIST, "kind": "gan"}),

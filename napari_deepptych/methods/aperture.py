@@ -27,9 +27,9 @@ def skipped(windows: Windows) -> float:
 
 
 def fading(passband: Tensor, windows: Windows, radii: float) -> Tensor:
-    """Weights that fall from 1 in a (1, rows, columns) passband to 0 at `radii` beyond it."""
+    """Weights of 1 in a (1, rows, columns) passband, which roll off to 0 at `radii` beyond it."""
     if not radii or passband.all():
         return passband
     outside = np.fft.fftshift(passband[0].cpu().numpy() == 0)
     distances = distance_transform_edt(outside, 2 / np.array(windows.size))
-    return passband.new_tensor(np.fft.ifftshift(1 - distances / radii)).clamp(min=0)[None]
+    return passband.new_tensor(np.fft.ifftshift(1 - (distances / radii) ** 4)).clamp(min=0)[None]

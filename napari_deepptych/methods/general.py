@@ -26,9 +26,9 @@ VIEWS_OF = {"fast": (0,), "standard": (0, 7), "thorough": (0, 7, 2, 5)}
 LAST_PULL, FAINT_NOISE = 10.0, 0.007
 # Its steps: with samples to spare, and with few, which have to be fitted fully.
 AMPLE_STEPS, SCARCE_STEPS = 6, 96
-# With few samples, or noise of an unknown kind, the network is less sure than it takes itself to
-# be. Its last drawing is then moved this share of the way back to FP + (TV).
-HEDGE = 0.15
+# With few samples, or a model whose fit is this rough, the network is less sure than it takes
+# itself to be. Its last drawing is then moved this share of the way back to FP + (TV).
+ROUGH, HEDGE = 0.2, 0.15
 # A little total variation stays, to catch what the network gets wrong. More flattens texture.
 TV_SHARE = 0.2
 # A field whose peak is this many times its RMS is points on black, which the network flattens.
@@ -74,7 +74,8 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         turns.accept({view: network(*turns.question(view)) for view in views})
         estimate.restart(turns.size * turns.anchor)
         problem.models = [turns.model]
-    anchor = turns.size * turns.anchor.lerp(first, 0.0 if sure else HEDGE)
+    exact = sure or (brief and turns.roughness < ROUGH)
+    anchor = turns.size * turns.anchor.lerp(first, 0.0 if exact else HEDGE)
     anchor = field_of(spectrum_of(anchor) * drawn)
     pull = problem.density * LAST_PULL / (1 + (FAINT_NOISE / turns.noise) ** 2)
     objective.tv_share = TV_SHARE + extra_tv_share
