@@ -295,11 +295,11 @@ def process_seconds(*arguments: str) -> tuple[float]:
 
 def row(window: Window, case: Case) -> str:
     def in_python() -> tuple[float, float]:
-        """The call's seconds, and those that `add_to` then takes to show a reconstruction."""
+        """The call's seconds, and those that `add_to` then takes to show a result or a field."""
         began = clock()
         outcome = case.python()
         seconds = clock() - began
-        if not isinstance(outcome, dp.Reconstruction):
+        if not hasattr(outcome, "add_to"):
             return seconds, 0
         window.viewer.layers.clear()
         window.settle()
