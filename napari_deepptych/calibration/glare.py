@@ -26,19 +26,21 @@ BRIGHTEST = 0.05
 def glare(intensities: np.ndarray, mask: np.ndarray, optics: Instrument) -> np.ndarray:
     """Mark the measured pixels under glare, in (frames, rows, columns) intensities."""
     shape, centres = mask[0].shape, centres_in_radii(optics)
-    sides = np.ceil(SQUARE_PERIODS * np.divide(shape, optics.pupils(shape).radii)).astype(int)
-    distances = np.where(mask.any((1, 2)), np.hypot(*centres.T), np.nan)
+    pupils = optics.pupils(shape)
+    sides = np.ceil(SQUARE_PERIODS * np.divide(shape, pupils.radii)).astype(int)
+    distances = np.where(mask.any((1, 2)), pupils.distances, np.nan)
     dark, found = np.flatnonzero(distances > DARK_FIELD), np.zeros(mask.shape, bool)
     if not len(dark):
         return found
     central = np.nanargmin(distances)
     brightest = BRIGHTEST * intensities[central].mean(where=mask[central])
-    steady = np.array([_steady(*_squares(intensities[i], mask[i], sides)) for i in dark])
-    for frame, (light, speckle) in zip(dark, steady, strict=True):
+    means, deviations = np.stack([_squares(intensities[i], mask[i], sides) for i in dark], 1)
+    steady = np.array(list(map(_steady, means, deviations)))
+    for frame, light, speckle in zip(dark, steady, np.nanmedian(deviations, (1, 2)), strict=True):
         near, opposite = (
             np.hypot(*(centres[dark] - sign * centres[frame]).T) < WITNESSES for sign in (1, -1)
         )
-        shown = steady[(near | opposite) & (dark != frame), 0].max(0, initial=0)
+        shown = steady[(near | opposite) & (dark != frame)].max(0, initial=0)
         core = (light > CORE * speckle) & (light > ALONE * shown)
         core = ndimage.binary_erosion(core, np.ones((2, 2)))
         if core.any() and opposite.any() and light.max() < brightest:
@@ -59,11 +61,7 @@ def _squares(
     return total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
 
 
-def _steady(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The light that is no speckle and no even background, and the typical deviation.
-
-    Speckle deviates by at least its mean.
-    """
+def _steady(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """The light that is no even background and no speckle, which deviates by at least its mean."""
     light = mean - deviation
-    light = np.nan_to_num(light - max(0, np.nanpercentile(light, 25)))
-    return light, np.full_like(light, np.nanmedian(deviation))
+    return np.asarray(np.nan_to_num(light - max(0, np.nanpercentile(light, 25))))

@@ -130,7 +130,8 @@ class Calibration:
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
         self.notes += [kind.message for kind in doubtful_kind(stack, amplitudes, mask, optics)]
         unusable = [*bad_pixels(stack, amplitudes, mask), *empty_frames(amplitudes, mask, optics)]
-        for finding in (*unusable, *glaring(amplitudes, mask, optics)):
+        unusable += glaring(amplitudes, mask, optics)
+        for finding in unusable:
             stack = finding.apply(stack)
             self.notes.append(f"{finding.message} They were left out.")
         if stack is not self.acquisition:

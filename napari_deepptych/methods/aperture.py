@@ -2,10 +2,10 @@
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..forward.windows import Windows
+from ..optics.instruments import Pupils
 
 # A board was thinned out if its outer pupils lie this many times further apart than the central.
 THINNED, CENTRAL = 1.4, 5
@@ -18,10 +18,10 @@ def skipped(windows: Windows) -> float:
     shape, size = np.array(windows.shape), np.array(windows.size)
     middles = np.unique(windows.index[:, size[0] // 2, size[1] // 2].cpu().numpy())
     places = (np.transpose(np.unravel_index(middles, windows.shape)) + shape // 2) % shape
-    centres = (places - shape // 2) / (size / 2)
-    if len(centres) <= CENTRAL:
+    if len(places) <= CENTRAL:
         return 0.0
-    spacings = KDTree(centres).query(centres, [2])[0][np.hypot(*centres.T).argsort()]
+    pupils = Pupils(places - shape // 2, size / 2)
+    spacings = pupils.spacings[pupils.distances.argsort()]
     inner, outer = np.median(spacings[:CENTRAL]), np.median(spacings[len(spacings) // 2 :])
     return float(min(outer / 2, MOST_SKIPPED)) if outer > THINNED * inner else 0.0
 

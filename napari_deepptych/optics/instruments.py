@@ -28,14 +28,17 @@ class Pupils(NamedTuple):
         return np.asarray(np.hypot(*(self.centres / self.radii).T))
 
     @property
-    def overlap(self) -> float:
-        """One minus the typical distance between neighbouring pupils, in diameters."""
-        if len(self.centres) < 2:
-            return 0.0
-        scaled = self.centres / (2 * self.radii)
+    def spacings(self) -> np.ndarray:
+        """Each pupil's distance from its nearest neighbour, in radii."""
+        scaled = self.centres / self.radii
         gaps = np.linalg.norm(scaled[:, None] - scaled, axis=-1)
         np.fill_diagonal(gaps, np.inf)
-        return max(0.0, 1 - float(np.median(gaps.min(1))))
+        return np.asarray(gaps.min(1))
+
+    @property
+    def overlap(self) -> float:
+        """One minus the typical distance between neighbouring pupils, in diameters."""
+        return max(0.0, 1 - float(np.median(self.spacings)) / 2)
 
     def upsample(self, frame_shape: Shape) -> int:
         """The fewest object pixels per frame pixel that hold the synthetic aperture."""
