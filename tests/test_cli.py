@@ -179,5 +179,6 @@ from napari_deepptych.cli import main
 for command in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([command, "--help"])
-assert not {{"torch", "napari", "scipy", "tifffile"}} & set(sys.modules)"""
+slow = {{"torch", "napari", "scipy", "tifffile", "rich", "psutil", "charset_normalizer"}}
+assert not slow & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -17,6 +15,9 @@ def follow(steps: Iterable[Any], describe: Callable[[Any], str]) -> bool:
 
     Ctrl-C stops after the current step, which leaves the estimate whole. A second one aborts.
     """
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     stopped = False
 
     def stop(*_: object) -> None:

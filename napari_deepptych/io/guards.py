@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
-import psutil
 
 from ..errors import InputError
 
@@ -45,6 +43,8 @@ def reading(path: Path, what: str) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     """Read a small text file in any encoding that editors and spreadsheets save."""
+    import charset_normalizer
+
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(
             f"The file is larger than {MAX_TEXT_BYTES // 2**20} MB. Is it the right one?"
@@ -86,6 +86,8 @@ def require_version(version: Any) -> None:
 
 def free_bytes() -> int:
     """The memory that this process may still take, under any cap that it runs with."""
+    import psutil
+
     free = psutil.virtual_memory().available
     if sys.platform == "linux":
         process = psutil.Process()
