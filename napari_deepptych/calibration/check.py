@@ -10,7 +10,7 @@ from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import finish
-from .exponent import fits_better
+from .exponent import is_mistaken
 from .glare import glare
 from .quality import beyond_calibration, hot_pixels, saturated, signed_square
 from .residuals import EXACT, try_as_stated
@@ -117,9 +117,9 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
     findings, blemishes = [*_geometry(found), *_sampling(acquisition, optics)], []
     if not found.contradiction:
         if not exact and not scant:
-            findings += doubtful_kind(acquisition, amplitudes, mask, found.tuned or found.optics)
-            blemishes = [*glaring(amplitudes, mask, found.tuned or found.optics)]
-        findings += empty_frames(amplitudes, mask, found.tuned or found.optics)
+            findings += yield from doubtful_kind(acquisition, amplitudes, mask, found.closest)
+            blemishes = [*glaring(amplitudes, mask, found.closest)]
+        findings += empty_frames(amplitudes, mask, found.closest)
     yield
     for finding in bad_pixels(acquisition, amplitudes, mask) + blemishes:
         findings.append(Finding(f"In the middle: {finding.message}") if cropped else finding)
@@ -206,17 +206,18 @@ def _sampling(acquisition: Acquisition, optics: Instrument) -> Iterator[Finding]
 
 def doubtful_kind(
     acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
-) -> Iterator[Finding]:
+) -> Generator[None, None, list[Finding]]:
     """Notice amplitudes that are taken for intensities, or the reverse."""
     other, exponent = ("amplitude", 2.0) if acquisition.kind == "intensity" else ("intensity", 0.5)
-    if fits_better(amplitudes, mask, optics, exponent):
-        yield Finding(
-            f"The frames seem to hold {other} values, not {acquisition.kind}: the dark field's "
-            "brightness does not match the contrast. If exposures differed, give those instead.",
-            f"Treat the frames as {other}",
-            lambda stack: stack.replace(kind=other),
-            serious=True,
-        )
+    if not (yield from is_mistaken(amplitudes, mask, optics, exponent)):
+        return []
+    message = (
+        f"The frames seem to hold {other} values, not {acquisition.kind}: the dark field's "
+        f"brightness does not match the contrast. Set kind to {other}, or give the exposures if "
+        "they differed."
+    )
+    fix = f"Treat the frames as {other}"
+    return [Finding(message, fix, lambda stack: stack.replace(kind=other), serious=True)]
 
 
 def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -> Iterator[Finding]:

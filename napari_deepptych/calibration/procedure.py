@@ -80,12 +80,20 @@ class Calibration:
             raise InputError(f"{found.contradiction} None of the usual orders fits either.")
         described = self.acquisition
         self._correct(found)
+        mistakes = []
+        if self.settings.search:
+            amplitudes, mask, _ = self._channel(self.middle)
+            mistakes = yield from _reported(
+                doubtful_kind(self.acquisition, amplitudes, mask, found.closest)
+            )
         if self.acquisition is not described:
             left = yield from self._left_as_stated()
             if left < EXACT:
                 return
         yield from self._refine(found)
         self._conclude(left)
+        for mistake in mistakes:
+            self.doubt = f"{self.doubt or ''} {mistake.message}".strip()
         yield Progress("Judging the calibration", 1.0, self.misfit)
 
     @property
@@ -124,11 +132,10 @@ class Calibration:
     def _correct(self, found: Survey) -> None:
         """Adopt the geometry that fits, and mask what cannot be fitted."""
         amplitudes, mask, _ = self._channel(self.middle)
-        stack, optics = self.acquisition, found.tuned or found.optics
+        stack, optics = self.acquisition, found.closest
         if found.correction:
             stack = stack.replace(optics=placed_like(stack.optics, found.optics))
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
-        self.notes += [kind.message for kind in doubtful_kind(stack, amplitudes, mask, optics)]
         unusable = [*bad_pixels(stack, amplitudes, mask), *empty_frames(amplitudes, mask, optics)]
         unusable += glaring(amplitudes, mask, optics)
         for finding in unusable:

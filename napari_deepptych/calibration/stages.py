@@ -63,7 +63,7 @@ class Stages:
         shared: list[Part] = ["terms", "radius", "pose", *self.extras]
         inner = order[:INNER]
         inner = inner[~self._on_rim()[inner] | (inner == order[0])]
-        yield from self._first_round(inner, shared)
+        yield from self.first_round(inner, shared)
 
         rim = self._on_rim()
         yield from self._take_in(middle, inner)
@@ -100,7 +100,8 @@ class Stages:
         estimate.gains /= typical
         estimate.spectrum *= typical * torch.exp(-1j * estimate.interior().sum().angle())
 
-    def _first_round(self, frames: np.ndarray, free: list[Part]) -> Iterator[Progress]:
+    def first_round(self, frames: np.ndarray, free: list[Part]) -> Iterator[Progress]:
+        """Fit these frames, their gains and some parts of the instrument, from a blank specimen."""
         estimate, blank = self.estimate, self.estimate.spectrum
         lit = self.bright & (self._distances() < 1)
         estimate.gains[lit] = np.sqrt(np.abs(self.means[lit])) / float(blank.abs().max())

@@ -58,6 +58,11 @@ class Survey:
     contradiction: str | None = None
     confirmed: bool = False
 
+    @property
+    def closest(self) -> Instrument:
+        """The instrument as far as it is known."""
+        return self.tuned or self.optics
+
 
 class _Rival(NamedTuple):
     path: str | None

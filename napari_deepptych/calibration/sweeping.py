@@ -123,7 +123,7 @@ def pupil_summary(found: Instrument) -> str:
     aberration = np.linalg.norm(stated_terms(found, TERMS))
     return (
         f"Fast effort fitted only the pupil: aberration {aberration:.2f} rad RMS. "
-        "The rest was taken as stated, and the verdict cannot see a mirrored board or a lost "
+        "The rest was taken as stated, and the verdict can miss a mirrored board or a lost "
         "focus: check the stack once."
     )
 

@@ -21,6 +21,19 @@ FOCUS_STEP_RAD = 1.5
 FEWEST_FRAMES, DISTINCT = 5, 0.75
 
 
+def cut_out(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, frames: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, CameraArray]:
+    """The middle of some frames and of their mask, and their pupils without aberration."""
+    whole = np.array(mask.shape[1:])
+    rows, columns = shape = np.minimum(whole, SIDE)
+    top, left = (whole - shape) // 2
+    middle = frames, slice(top, top + rows), slice(left, left + columns)
+    centres, radii = (values * shape / whole for values in optics.pupils(tuple(whole)))
+    cameras = CameraArray(centres_px=centres[frames], aperture_px=tuple(2 * radii))
+    return amplitudes[middle], mask[middle], cameras
+
+
 def try_focus(
     amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
 ) -> Generator[None, None, tuple[float, float | None]]:
@@ -28,19 +41,14 @@ def try_focus(
 
     The term is None if the frames cannot tell one defocus from another.
     """
-    frames, whole = innermost(optics, mask, FRAMES), np.array(mask.shape[1:])
-    rows, columns = shape = np.minimum(whole, SIDE)
-    top, left = (whole - shape) // 2
-    amplitudes, mask = (
-        a[frames, top : top + rows, left : left + columns] for a in (amplitudes, mask)
-    )
+    frames = innermost(optics, mask, FRAMES)
+    amplitudes, mask, cut = cut_out(amplitudes, mask, optics, frames)
     if len(frames) < FEWEST_FRAMES or not mask.any((1, 2)).all():
         return np.inf, None
-    centres, radii = (values * shape / whole for values in optics.pupils(tuple(whole)))
-    cut = CameraArray(centres_px=centres[frames], aperture_px=tuple(2 * radii))
-    upsample, cpu = cut.pupils((rows, columns)).upsample((rows, columns)), torch.device("cpu")
+    shape = mask[0].shape
+    upsample, cpu = cut.pupils(shape).upsample(shape), torch.device("cpu")
     # The phase of this defocus does not wrap, so it can be scaled to any other.
-    weak = Windows.of_optics(cut.replace(zernike_rad=(1.0,)), (rows, columns), upsample, cpu)
+    weak = Windows.of_optics(cut.replace(zernike_rad=(1.0,)), shape, upsample, cpu)
     results = []
     for rim in np.arange(-FOCUS_REACH_RAD, FOCUS_REACH_RAD + 0.1, FOCUS_STEP_RAD):
         term = float(rim) / (2 * 3**0.5)

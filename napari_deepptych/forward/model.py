@@ -46,6 +46,11 @@ def power(field: Tensor) -> Tensor:
     return torch.addcmul(field.real.square(), field.imag, field.imag)
 
 
+def shared_by_neighbours(frames: Tensor) -> Tensor:
+    """Σ pixel·neighbour over the last three axes, to which white noise adds nothing."""
+    return (frames * (frames.roll(1, -1) + frames.roll(1, -2))).sum((-3, -2, -1)) / 2
+
+
 def discrepancy(squared: Tensor, measured: Tensor, counted: bool) -> tuple[Tensor, Tensor]:
     """Each sample's misfit, and its derivative along the predicted intensity, which is consumed.
 
@@ -211,8 +216,8 @@ class Model:
         for block in self.detectors:
             if isinstance(block, DenseDetector):
                 residual = self._predicted(spectrum, block)[0] - block.measured
-                down, across = (residual * residual.roll(1, axis) for axis in (1, 2))
-                shared, total = shared + (down + across).sum() / 2, total + residual.square().sum()
+                shared = shared + shared_by_neighbours(residual)
+                total = total + residual.square().sum()
         return float(shared / (total + TINY_POWER))
 
     def render(self, spectrum: Tensor) -> np.ndarray:

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ..acquisition import Specimen
 from ..calibration.recording import Recording
+from ..calibration.residuals import JUDGED_FRAMES
 from ..calibration.sweeping import Sweeps
 from ..forward.batch import Batch
-from ..forward.model import without_piston
+from ..forward.model import TINY_POWER, shared_by_neighbours, without_piston
 from ..forward.residuals import Residuals
 from ..methods.problem import constrained
 from ..optics.instruments import Instrument
@@ -22,6 +23,8 @@ from ..optics.instruments import Instrument
 JUDGED_STRIDE = 2
 # Frames predicted at once: more take fewer calls and more memory.
 BLOCK = 8
+# Frames are taken to have at least this contrast, since on blank glass all detail is uneven light.
+LEAST_CONTRAST = 0.02
 
 
 class Findings(NamedTuple):
@@ -31,6 +34,7 @@ class Findings(NamedTuple):
     optics: Instrument
     used: np.ndarray  # the frames of the residuals
     residuals: Residuals
+    unexplained: float  # the share of the central frames' detail
     redundancy: float  # measured samples per real unknown; 0 for a black channel
     render: Callable[[], np.ndarray]  # the amplitudes of all frames
 
@@ -47,13 +51,14 @@ def findings_of(sweeps: Sweeps, specimen: Specimen, upsample: int) -> list[Findi
     reached = sweeps.batch.spectra.count_nonzero((1, 2)).cpu().numpy()
     unknowns = reached * np.divide(batch.shape, batch.padded).prod() * (1 + (specimen == "complex"))
     fields, optics = _outward(sweeps, guarded, upsample), sweeps.optics()
-    residuals = _residuals(batch)
+    residuals, unexplained = _residuals(batch), _unexplained(batch)
     return [
         Findings(
             fields[i],
             optics[i],
             one.order[: sweeps.count],
             residuals[i],
+            unexplained[i],
             residuals[i].counts.sum() / unknowns[i] if unknowns[i] else 0.0,
             partial(_render, batch, i, one),
         )
@@ -90,6 +95,24 @@ def _residuals(batch: Batch) -> list[Residuals]:
         sums.append(torch.stack(terms, 1))
     scaled = torch.cat(sums, 2) * (math.prod(batch.shape) / math.prod(left.shape[2:]))
     return [Residuals(*one) for one in scaled.cpu().double().numpy()]
+
+
+def _unexplained(batch: Batch) -> list[float]:
+    amplitudes, kept, _ = batch.frames
+    sums = []
+    for frames in _blocks(min(JUDGED_FRAMES, amplitudes.shape[1])):
+        measured, counted = amplitudes[:, frames], None if kept is None else kept[:, frames]
+        details = (_detail(v, counted) for v in (batch.predict(frames).sub_(measured), measured))
+        sums.append(torch.stack([*details, measured.square().sum((1, 2, 3))]))
+    left, whole, energy = torch.stack(sums).sum(0)
+    return (left / whole.maximum(LEAST_CONTRAST**2 * energy + TINY_POWER)).tolist()
+
+
+def _detail(frames: Tensor, kept: Tensor | None) -> Tensor:
+    if kept is None:
+        return shared_by_neighbours(frames - frames.mean((2, 3), keepdim=True))
+    means = (frames * kept).sum((2, 3), keepdim=True) / kept.sum((2, 3), keepdim=True)
+    return shared_by_neighbours((frames - means) * kept)
 
 
 def _render(batch: Batch, index: int, recording: Recording) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ..acquisition import Acquisition, Specimen
+from ..calibration.conclusions import MOST_CENTRAL
 from ..calibration.procedure import in_all_colours, require_order
 from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
 from ..calibration.recording import Recording
@@ -20,7 +21,7 @@ from ..result import Reconstruction
 from ..settings import Settings
 from .findings import Findings, fields_of, findings_of
 from .prepare import require_light
-from .verdict import judge, report_on
+from .verdict import Verdict, judge, report_on
 
 Item = TypeVar("Item")
 
@@ -129,7 +130,7 @@ class SweptRuns:
 
     def _result(self, acquisition: Acquisition, channels: list[Findings]) -> Reconstruction:
         middle = channels[len(channels) // 2].optics
-        verdicts = [judge(one.residuals, one.redundancy) for one in channels if one.redundancy]
+        verdicts = [_judge(one) for one in channels if one.redundancy]
         report = report_on(
             [one.residuals for one in channels],
             [one.used for one in channels],
@@ -148,6 +149,17 @@ class SweptRuns:
             partial(_predict, acquisition, channels),
             acquisition,
         )
+
+
+def _judge(found: Findings) -> Verdict:
+    trusted, reason = judge(found.residuals, found.redundancy)
+    if trusted and found.unexplained > MOST_CENTRAL:
+        return False, (
+            f"The result leaves {min(found.unexplained, 1):.0%} of the central frames' detail "
+            "unexplained. Use standard effort, which searches for the focus and the board's "
+            "orientation and place."
+        )
+    return trusted, reason
 
 
 def _predict(acquisition: Acquisition, channels: list[Findings]) -> np.ndarray:

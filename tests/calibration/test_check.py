@@ -77,6 +77,11 @@ def test_amplitudes_and_intensities_are_told_apart(stack, kind, power):
     assert only(dp.check(mistaken), "seem to hold").apply(mistaken).kind != kind
 
 
+def test_a_longer_exposure_of_the_dark_field_is_no_wrong_kind(stack):
+    longer = np.where(stack.optics.pupils((1, 1)).distances > 1, 30, 1)[:, None, None]
+    assert "seem to hold" not in str(dp.check(stack.replace(frames=stack.frames * longer)))
+
+
 def test_saturated_hot_and_empty_are_masked_and_nothing_else(stack):
     frames = np.minimum(stack.frames, 30_000)
     frames[:, 7, 9] += np.where(frames.mean((1, 2)) < 5000, 900, 0)

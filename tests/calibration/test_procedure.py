@@ -33,6 +33,12 @@ def calibrated(askew):
     return reconstruct(askew[0])
 
 
+def test_amplitudes_taken_for_intensities_are_not_trusted(stack):
+    report = reconstruct(stack.replace(frames=stack.frames**0.5), method="fp-tv").report
+    assert not report.trusted
+    assert "Set kind to amplitude" in report.reason
+
+
 def test_a_correct_geometry_comes_back_unchanged(bench, stack, plain):
     np.testing.assert_array_equal(plain.optics.illumination_na, stack.optics.illumination_na)
     assert plain.optics.na == stack.optics.na

@@ -20,6 +20,12 @@ def test_a_real_stack_passes_as_described_and_fails_with_its_axes_swapped(smear)
     assert "swapped" in str(dp.check(smear.replace(optics=swapped)))
 
 
+def test_real_amplitudes_taken_for_intensities_are_not_trusted(smear):
+    report = dp.reconstruct(smear.replace(kind="intensity"), method="fp-tv").report
+    assert not report.trusted
+    assert "Set kind to amplitude" in report.reason
+
+
 def test_calibration_predicts_hidden_pixels_of_a_real_stack(smear):
     hidden = np.zeros(smear.frames.shape, bool)
     for frame, (row, column) in zip(

@@ -95,6 +95,20 @@ def test_the_wrong_kind_of_specimen_is_not_trusted(bench):
     assert not fast(stack).report.trusted
 
 
+def test_a_focus_that_is_out_of_reach_is_not_trusted(bench, found):
+    report = fast(bench.record(bench.board(defocus_um=-250))).report
+    assert found.report.trusted
+    assert not report.trusted
+    assert "Use standard effort" in report.reason
+
+
+def test_unevenly_lit_blank_glass_is_trusted(bench):
+    blank = bench.record(field=np.ones_like(bench.field))
+    slopes = np.random.default_rng(0).uniform(-0.02, 0.02, (49, 1, 1))
+    lit = blank.replace(frames=blank.frames * (1 + slopes * np.linspace(-1, 1, 48)))
+    assert fast(lit).report.trusted
+
+
 def test_stray_light_is_not_taken_for_detail(bench, stack):
     hazy = fast(stack.replace(frames=stack.frames + 0.02 * stack.frames[24].mean()))
     assert bench.error(hazy.field) < 1.5 * GOOD
