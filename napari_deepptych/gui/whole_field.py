@@ -158,10 +158,10 @@ class WholeFieldWidget(ReconstructWidget):
                     yield
             self._filling = yield from adding(self.viewer, described)
             return
-        for layer, (_, options, _) in zip(self._filling, described, strict=True):
+        for layer, (data, options, _) in zip(self._filling, described, strict=True):
             layer.metadata.update(options["metadata"])
             layer.contrast_limits = options["contrast_limits"]
-            layer.refresh()
+            layer.data = data  # a refresh would keep napari's copy of the coarsest level
             yield
 
     def _conclude(self, path: Path, report: Report) -> Turns:

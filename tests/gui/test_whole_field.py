@@ -66,6 +66,15 @@ def test_the_field_fills_in_stops_resumes_and_exports(
     np.testing.assert_allclose(tifffile.imread(tmp_path / "field.ome.tif")[0], expected, atol=1e-4)
 
 
+def test_later_tiles_show_at_the_coarsest_level(whole, viewer, press, monkeypatch):
+    def paced(run, quantity, preview, stop):
+        return (Update(step.stage, step.fraction) for step in run)
+
+    monkeypatch.setattr("napari_deepptych.gui.field_jobs.paced", paced)
+    press(whole, "Whole field")
+    assert np.mean(viewer.layers["stack amplitude"].thumbnail[..., 0] > 0) > 0.9
+
+
 def test_the_reader_opens_a_field_as_its_layers(small, tmp_path, viewer):
     from napari_deepptych.gui.reader import get_reader
 
