@@ -46,13 +46,14 @@ def fields_under_tv(stack: dp.Acquisition, upsample: int) -> list[np.ndarray]:
     """
     prepared, settings = prepare(stack, upsample, torch.device("cpu")), dp.Settings()
     deque(calibrate(prepared, settings), 0)
-    problem = Problem(prepared.models, "complex", settings, None, prepared.start, prepared.interior)
-    windows, fields = prepared.models[0].all_windows, []
+    models, start, interior = prepared.models, prepared.start, prepared.interior
+    windows, fields = models[0].all_windows, []
     for beyond, factor in product(sorted({0, skipped(windows)}), TV_FACTORS):
+        problem = Problem(models, "complex", settings, None, start, interior)
         estimate = FreeField(Objective(problem, factor))
         estimate.passband = fading(estimate.passband, windows, beyond).ceil()
         deque(fp_tv.fit(estimate), 0)
-        fields.append(estimate.field()[0][prepared.interior].numpy())
+        fields.append(estimate.field()[0][interior].numpy())
     return fields
 
 

@@ -67,8 +67,7 @@ class Alternation:
     def descend(self, network: Restorer) -> Iterator[Tensor]:
         """Take heavy-ball steps on L(x) + λ‖x − anchor‖², yielding L before each."""
         problem, start = self.problem, spectrum_of(self.anchor) * self.passband
-        # With no prior, calibration takes some stray light for fine detail. As the network
-        # removes that detail, the backgrounds take the light back.
+        # As in `Problem.refit_backgrounds`, but a round may give up what the one before has found.
         self.model = self.model.with_backgrounds_for(self.size * start.detach(), self._calibrated)
         evaluate = self.evaluation()
         pull, stride, momentum = network.descent(self.conditions)

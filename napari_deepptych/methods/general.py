@@ -45,7 +45,7 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
     sure = problem.ample and problem.shot_variance > 0
     brief = problem.ample and problem.start is not None and not sure
     objective = Objective(problem, tv_share=LIGHTER if sure else 1.0)
-    estimate = FreeField(objective)
+    estimate, calibrated = FreeField(objective), problem.models
     for step in fp_tv.fit(estimate, LIGHTER if brief else 1.0):
         yield step._replace(fraction=START_SHARE * step.fraction)
     views, windows = VIEWS_OF[problem.settings.effort], problem.models[0].all_windows
@@ -59,7 +59,7 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
         return
     if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
         return
-    calibrated, strains = problem.models, []
+    strains = []
     for index in range(rounds):
         fraction = START_SHARE + (1 - START_SHARE) * index / rounds
         for latest in turns.descend(network):  # noqa: B007 - read once a round: that waits for a GPU

@@ -140,6 +140,15 @@ class Problem:
         channels = zip(self.models, spectra.unbind(1), strict=True)
         return torch.stack([model.misfit(one, softness) for model, one in channels]).sum(0)
 
+    def refit_backgrounds(self, spectrum: Tensor) -> None:
+        """Give the frames back the stray light that calibration took for fine detail.
+
+        It has no prior. The (channels, rows, columns) `spectrum` is one from which a prior has
+        removed that detail.
+        """
+        channels = zip(self.models, spectrum.split(1), strict=True)
+        self.models = [model.with_backgrounds_for(one, model) for model, one in channels]
+
     def moments(self, fields: Tensor) -> Tensor:
         """`Model.moments` with the channels' frames end to end: (3, batch, frames)."""
         channels = zip(self.models, spectrum_of(fields).unbind(1), strict=True)
