@@ -12,7 +12,7 @@ from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import finish
 from .exponent import is_mistaken
 from .glare import glare
-from .quality import beyond_calibration, hot_pixels, saturated, signed_square
+from .quality import SPIKE_RADIUS, beyond_calibration, hot_pixels, saturated, signed_square, spikes
 from .residuals import EXACT, try_as_stated
 from .survey import (
     BRIGHT,
@@ -139,17 +139,25 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
 
 
 def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray) -> list[Finding]:
-    """Find saturated pixels, and hot ones in the amplitudes of one channel."""
+    """Find saturated pixels, and hot ones and spikes in the amplitudes of one channel."""
     findings = []
     full = saturated(acquisition)
     if full.any():
         frames = np.flatnonzero(full.reshape(-1, *mask.shape).any((0, 2, 3)))
         message = f"{full.sum()} pixels are saturated, in {_frames(frames)}."
         findings.append(Finding(message, "Mask them", _masking(full)))
-    hot = hot_pixels(signed_square(amplitudes), mask)
+    intensities, shape = signed_square(amplitudes), acquisition.frame_shape
+    hot = hot_pixels(intensities, mask)
     if hot.any():
         message = f"Hot pixels, {hot.sum()} in all, stay bright in the darkest frames."
         findings.append(Finding(message, "Mask them", _masking(hot)))
+    optics = acquisition.optics.channel(acquisition.channels // 2)
+    if (optics.pupils(shape).radii / shape).max() < SPIKE_RADIUS:
+        lone = spikes(intensities, mask) & ~hot
+        if lone.any():
+            frames = np.flatnonzero(lone.any((1, 2)))
+            message = f"Spikes, {lone.sum()} in all, stand alone in {_frames(frames)}."
+            findings.append(Finding(message, "Mask them", _masking(lone)))
     return findings
 
 

@@ -16,7 +16,14 @@ from ..optics.aberrations import stated_phase
 from ..optics.instruments import Instrument, Shape
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import SoftPupils
-from .quality import frame_means, noise_level, noise_variances, photon_size, signed_square
+from .quality import (
+    frame_means,
+    noise_level,
+    noise_variances,
+    photon_size,
+    signed_square,
+    undershoot,
+)
 from .rims import Rims
 from .survey import BRIGHT
 
@@ -91,7 +98,7 @@ class Estimate:
         variances = noise_variances(intensities, mask)
         dim = means <= np.nanmedian(means)
         noise = noise_level(variances[dim], frame_means(np.abs(intensities), mask)[dim])
-        pedestal = float(PEDESTAL * noise + 1e-8 * level)
+        pedestal = float(PEDESTAL * noise + undershoot(intensities[dim]) + 1e-8 * level)
         size = 1, padded[0] * upsample, padded[1] * upsample
         spectrum = torch.zeros(size, dtype=torch.cfloat, device=device)
         spectrum[0, 0, 0] = float(np.sqrt(level))

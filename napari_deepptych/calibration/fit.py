@@ -101,7 +101,7 @@ class Fit:
         self.unchanged = {name: coverage.new_zeros(shape) for name, shape in shapes.items()}
         self.stiffness: dict[str, float | Tensor] = {}
         self.units = {name: value.rsqrt() for name, value in self.curvatures.items()}
-        # Of the last evaluation: each frame's Σ residual², and how much of it is slow.
+        # Each frame's Σ residual², and its slow part: at the last evaluation, or a run's best.
         self.residuals, self.slow = coverage.new_zeros(2, count)
 
     def run(self, steps: int) -> Iterator[float]:
@@ -118,8 +118,12 @@ class Fit:
         self.stiffness["gains"] += hold[:, None, None]
         for name, stiffness in self.stiffness.items():
             self.units[name] = (self.curvatures[name] + stiffness).rsqrt()
+        least, kept = np.inf, (self.residuals, self.slow)
         for _ in lbfgs(self.loss, unknowns, steps):
-            yield (float(self.residuals.sum()) / self.energy) ** 0.5
+            if (misfit := float(self.residuals.sum())) < least:  # other steps are taken back
+                least, kept = misfit, (self.residuals.clone(), self.slow.clone())
+            yield (least / self.energy) ** 0.5
+        self.residuals, self.slow = kept
         self._commit(self._changes(unknowns))
 
     def loss(self, unknowns: Unknowns) -> Tensor:

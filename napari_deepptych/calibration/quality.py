@@ -16,11 +16,19 @@ CEILING_PIXELS, CEILING_PILE_UP = 20, 3
 # A hot pixel stands this far above the noise, and above what its neighbours gain. Lower values
 # find fainter ones, but begin to take specks of the specimen.
 HOT_SIGMAS, HOT_OVER_NEIGHBOURS, HOT_FRAMES = 5, 6, 24
+# A spike stands this many times higher than the noise and its neighbours. The image of a point does
+# not, as long as the pupil's radius is below this many cycles per pixel.
+SPIKE_OVER, SPIKE_RADIUS = 12, 0.42
+NOISE_FRAMES = 8
 # Photons are counted where dim frames have fewer per pixel, and agree on their size within this
 # factor. With more, or with other noise, the misfit of amplitudes serves as well.
 FEW_PHOTONS, PHOTON_SPREAD = 8, 2.0
+# Nearly all negative values lie within this many times the RMS of a frame's negative part.
+UNDERSHOOT_RMS = 3
 # Frames wrap around if the step across their border is within this factor of the steps beside it.
 PERIODIC_STEP = 1.5
+# The same for steps summed over this many pixels, where a sharp periodic field stands out more.
+STRETCH, PERIODIC_STRETCH = 8, 2.1
 # With fewer measured pairs across the border than this, the step cannot be judged.
 BORDER_PAIRS = 100
 # Smaller frames are taken as stated; so are periodic ones, or a camera array's, that keep less.
@@ -76,24 +84,56 @@ def hot_pixels(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.asarray((excess > least) & (excess > high - usual))  # the specimen comes and goes
 
 
-def noise_variances(intensities: np.ndarray, mask: np.ndarray, order: int = 4) -> np.ndarray:
-    """Each frame's white noise, or 0 if too few pixels adjoin for that to be told.
+def spikes(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Mark the lone bright pixels of single frames, as from cosmic rays or a blinking pixel."""
+    found, means = np.zeros(mask.shape, bool), frame_means(intensities, mask)
+    dim = np.flatnonzero(means <= np.nanmedian(means))
+    dim = dim[:: math.ceil(len(dim) / NOISE_FRAMES)]
+    variances = noise_variances(intensities[dim], mask[dim])
+    lights = frame_means(np.abs(intensities[dim]), mask[dim])
+    # Frame by frame, since a spike spoils the estimate of its own.
+    noise = np.median(list(map(noise_level, variances, lights)))
+    darkest = np.nanmin(means)
+    for marks, frame, known, mean in zip(found, intensities, mask, means, strict=True):
+        rows, columns = np.nonzero(frame[1:-1, 1:-1] > mean + SPIKE_OVER * noise)
+        around = rows + np.array([[0], [1], [1], [2]]), columns + np.array([[1], [0], [2], [1]])
+        beside = frame[around].max(0) - darkest
+        lone = frame[rows + 1, columns + 1] - darkest > SPIKE_OVER * beside
+        marks[rows + 1, columns + 1] = lone & known[around].all(0)
+    return found
+
+
+def noise_variances(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each frame's white noise, or 0 if too few pixels adjoin for that to be told."""
+    pairs = zip(intensities, mask, strict=True)
+    return np.array([_noise_and_light(frame, known, 4)[0] for frame, known in pairs])
+
+
+def _noise_and_light(frame: np.ndarray, known: np.ndarray, order: int) -> tuple[float, float]:
+    """The variance of white noise, and the mean intensity of the pixels at which that was read.
 
     It is read at the corner of the frame's spectrum, which the pupil does not reach. Differences
     of a higher `order` keep closer to that corner: less signal leaks in, and fewer samples count.
     """
-    variances = np.zeros(len(mask))
-    for index, (frame, known) in enumerate(zip(intensities, mask, strict=True)):
-        corner = np.diff(np.diff(np.where(known, frame, np.nan), order, axis=0), order, axis=1)
-        corner = corner[np.isfinite(corner)] / math.comb(2 * order, order)  # Σ of their squares
-        variances[index] = corner @ corner / max(1, len(corner))
-    return variances
+    corner = np.diff(np.diff(np.where(known, frame, np.nan), order, axis=0), order, axis=1)
+    read, edge = np.isfinite(corner), slice(order // 2, -order // 2)
+    corner = corner[read] / math.comb(2 * order, order)  # Σ of their squares
+    count = max(1, len(corner))
+    return float(corner @ corner) / count, float(frame[edge, edge].sum(where=read)) / count
 
 
 def noise_level(variances: np.ndarray, means: np.ndarray) -> float:
     """From dim frames' variances and mean intensities: their noise, or one photon if more."""
     photon = variances.mean() / (means.mean() + 1e-30)  # under shot noise
     return float(max(variances.mean() ** 0.5, photon))
+
+
+def undershoot(intensities: np.ndarray) -> float:
+    """How far noise takes dim frames below zero, once a dark level is subtracted; or 0.
+
+    Their root is fitted, which is far from linear near zero, so they are first raised this much.
+    """
+    return UNDERSHOOT_RMS * math.sqrt(np.square(np.minimum(intensities, 0)).mean())
 
 
 def photon_size(intensities: np.ndarray, mask: np.ndarray) -> float:
@@ -105,7 +145,8 @@ def photon_size(intensities: np.ndarray, mask: np.ndarray) -> float:
     dim = np.flatnonzero((means > 0) & (means <= np.nanpercentile(means, 70)))
     if not len(dim) or intensities.min() < 0:
         return 0.0
-    sizes = noise_variances(intensities[dim], mask[dim], order=10) / means[dim]
+    read = (_noise_and_light(intensities[index], mask[index], 10) for index in dim)
+    sizes = [variance / light if light else 0.0 for variance, light in read]
     low, photon, high = np.percentile(sizes, [15, 40, 85])
     few = np.median(means[dim]) < FEW_PHOTONS * photon
     return float(photon) if few and high < PHOTON_SPREAD * low else 0.0
@@ -132,9 +173,15 @@ def wraps_around(amplitudes: np.ndarray, mask: np.ndarray) -> bool:
         )
         pairs = known[1:] & known[:-1]
         counts = pairs.sum((1, 2))
-        if counts.min() >= BORDER_PAIRS:
-            before, across, after = (np.abs(np.diff(lines, axis=0)) * pairs).sum((1, 2)) / counts
-            if across > PERIODIC_STEP * max(before, after):
+        if counts.min() < BORDER_PAIRS:
+            continue
+        steps = np.diff(lines, axis=0) * pairs
+        # Noise hides a faint step, unless it is summed along the border of the bright frames.
+        stretches = np.add.reduceat(steps, np.arange(0, steps.shape[2], STRETCH), 2)
+        stretches *= np.square(lines).mean((0, 2))[:, None]
+        for heights, factor in ((steps, PERIODIC_STEP), (stretches, PERIODIC_STRETCH)):
+            before, across, after = np.abs(heights).sum((1, 2)) / counts
+            if across > factor * max(before, after):
                 return False
     return True
 

@@ -18,6 +18,7 @@ from .quality import (
     noise_level,
     noise_variances,
     structure,
+    undershoot,
     wraps_around,
 )
 from .survey import BRIGHT, DARK, SLACK
@@ -88,11 +89,15 @@ class Recording:
         corner = dim, slice(SAMPLED_SIDE), slice(SAMPLED_SIDE)
         sample, known = intensities[corner] / np.float32(level or 1), mask[corner]
         noise = noise_level(noise_variances(sample, known), np.abs(sample).mean((1, 2)))
-        pedestal = PEDESTAL * noise + 1e-12
-        weights, background = _rim_weights(pupils.distances, brightness), 0.0
-        if brightness[dim].max() < DARK:  # there is a dark field, which a rough specimen lacks
+        pedestal = PEDESTAL * noise + undershoot(sample) + 1e-12
+        weights = _rim_weights(pupils.distances, brightness)
+        background = _background(sample, known, pupils.radii / shape)
+        # A rough specimen has no dark field. A camera's offset only lifts it.
+        lifted = background * (pupils.distances[dim].min() > 1)
+        if brightness[dim].max() - lifted < DARK * (1 - lifted):
             weights *= _evenness(intensities, mask, pupils.distances, brightness)
-            background = _background(sample, known, pupils.radii / shape)
+        else:
+            background = 0.0
 
         amplitudes = torch.from_numpy(intensities[used]).to(device)
         amplitudes.mul_(1 / (level or 1)).add_(pedestal)

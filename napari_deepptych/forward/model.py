@@ -26,7 +26,7 @@ Numbers = Tensor | float  # one for each of a batch, or one for all
 TINY_POWER = 1e-16
 # Counted photons are fitted on a background of this many. Less draws more from the darkest
 # frames, but trusts the prediction of a dark pixel more than it deserves.
-PHOTON_PEDESTAL = 0.05
+PHOTON_PEDESTAL = 0.02
 
 
 def spectrum_of(field: Tensor) -> Tensor:
@@ -47,8 +47,8 @@ def power(field: Tensor) -> Tensor:
 
 
 def shared_by_neighbours(frames: Tensor) -> Tensor:
-    """Σ pixel·neighbour over the last three axes, to which white noise adds nothing."""
-    return (frames * (frames.roll(1, -1) + frames.roll(1, -2))).sum((-3, -2, -1)) / 2
+    """Σ pixel·neighbour of each frame, to which white noise adds nothing."""
+    return (frames * (frames.roll(1, -1) + frames.roll(1, -2))).sum((-2, -1)) / 2
 
 
 def discrepancy(squared: Tensor, measured: Tensor, counted: bool) -> tuple[Tensor, Tensor]:
@@ -216,7 +216,7 @@ class Model:
         for block in self.detectors:
             if isinstance(block, DenseDetector):
                 residual = self._predicted(spectrum, block)[0] - block.measured
-                shared = shared + shared_by_neighbours(residual)
+                shared = shared + shared_by_neighbours(residual).sum()
                 total = total + residual.square().sum()
         return float(shared / (total + TINY_POWER))
 

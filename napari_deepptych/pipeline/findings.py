@@ -51,7 +51,8 @@ def findings_of(sweeps: Sweeps, specimen: Specimen, upsample: int) -> list[Findi
     reached = sweeps.batch.spectra.count_nonzero((1, 2)).cpu().numpy()
     unknowns = reached * np.divide(batch.shape, batch.padded).prod() * (1 + (specimen == "complex"))
     fields, optics = _outward(sweeps, guarded, upsample), sweeps.optics()
-    residuals, unexplained = _residuals(batch), _unexplained(batch)
+    residuals = _residuals(batch)
+    unexplained = _unexplained(batch, np.array([one.weights for one in sweeps.recordings]))
     return [
         Findings(
             fields[i],
@@ -97,15 +98,16 @@ def _residuals(batch: Batch) -> list[Residuals]:
     return [Residuals(*one) for one in scaled.cpu().double().numpy()]
 
 
-def _unexplained(batch: Batch) -> list[float]:
+def _unexplained(batch: Batch, weights: np.ndarray) -> list[float]:
+    """Frames that count little, such as those on the rim, were not meant to be explained."""
     amplitudes, kept, _ = batch.frames
-    sums = []
-    for frames in _blocks(min(JUDGED_FRAMES, amplitudes.shape[1])):
+    sums, count = [], min(JUDGED_FRAMES, amplitudes.shape[1])
+    for frames in _blocks(count):
         measured, counted = amplitudes[:, frames], None if kept is None else kept[:, frames]
         details = (_detail(v, counted) for v in (batch.predict(frames).sub_(measured), measured))
-        sums.append(torch.stack([*details, measured.square().sum((1, 2, 3))]))
-    left, whole, energy = torch.stack(sums).sum(0)
-    return (left / whole.maximum(LEAST_CONTRAST**2 * energy + TINY_POWER)).tolist()
+        sums.append(torch.stack([*details, measured.square().sum((2, 3))]))
+    left, whole, energy = (torch.cat(sums, 2).cpu().numpy() * weights[:, :count] ** 2).sum(2)
+    return list(left / np.maximum(whole, LEAST_CONTRAST**2 * energy + TINY_POWER))
 
 
 def _detail(frames: Tensor, kept: Tensor | None) -> Tensor:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from ..acquisition import Acquisition, Specimen
-from ..calibration.conclusions import MOST_CENTRAL
 from ..calibration.procedure import in_all_colours, require_order
 from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
 from ..calibration.recording import Recording
@@ -27,6 +26,9 @@ Item = TypeVar("Item")
 
 # Sweeps slow down with the share of a frame that is masked; below this, a descent does better.
 LEAST_KEPT = 0.75
+# Of the central frames' detail, sweeps leave up to 0.12 of real stacks, and 0.18 or more if their
+# board is mirrored.
+MOST_UNEXPLAINED = 0.17
 # Whoever sets one of these asks for the descent, which alone can follow it.
 DESCENT_SETTINGS = {
     "steps",
@@ -153,7 +155,7 @@ class SweptRuns:
 
 def _judge(found: Findings) -> Verdict:
     trusted, reason = judge(found.residuals, found.redundancy)
-    if trusted and found.unexplained > MOST_CENTRAL:
+    if trusted and found.unexplained > MOST_UNEXPLAINED:
         return False, (
             f"The result leaves {min(found.unexplained, 1):.0%} of the central frames' detail "
             "unexplained. Use standard effort, which searches for the focus and the board's "

@@ -82,6 +82,18 @@ def test_a_longer_exposure_of_the_dark_field_is_no_wrong_kind(stack):
     assert "seem to hold" not in str(dp.check(stack.replace(frames=stack.frames * longer)))
 
 
+def test_spikes_are_masked_but_not_the_images_of_points(bench):
+    beads = np.ones_like(bench.field)
+    beads[10::17, 10::23] = -1
+    stack = bench.record(field=beads)
+    assert "Spikes" not in str(dp.check(stack))
+    struck = np.zeros(stack.frames.shape, bool)
+    struck[[0, 5, 40], [7, 30, 22], [9, 14, 40]] = True
+    spoilt = stack.replace(frames=stack.frames + 5000 * struck)
+    finding = only(dp.check(spoilt), "frames 0, 5, 40")
+    np.testing.assert_array_equal(finding.apply(spoilt).measured, ~struck)
+
+
 def test_saturated_hot_and_empty_are_masked_and_nothing_else(stack):
     frames = np.minimum(stack.frames, 30_000)
     frames[:, 7, 9] += np.where(frames.mean((1, 2)) < 5000, 900, 0)

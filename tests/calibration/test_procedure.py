@@ -215,6 +215,26 @@ def test_the_general_prior_beats_total_variation_in_dim_light(bench, dim):
     assert bench.error(general.field) < 0.95 * bench.error(plain.field)
 
 
+def test_stating_the_dark_level_does_no_harm(bench):
+    counts = bench.record(brightness=0.005, field=(field := bench.field**0.5)).frames
+    frames = 2 * counts + np.random.default_rng(0).normal(100, 4, counts.shape)
+    stated, unstated = (
+        bench.error(
+            reconstruct(dp.Acquisition(frames, bench.board(), dark=dark)).field, bench.middle(field)
+        )
+        for dark in (100, None)
+    )
+    assert stated < unstated
+
+
+def test_total_variation_gives_stray_light_back(bench):
+    clean = bench.record(brightness=0.1, field=bench.field**0.3)
+    stack = clean.replace(frames=clean.frames + np.random.default_rng(1).poisson(30, (49, 48, 48)))
+    darkest = stack.frames.mean((1, 2)).argsort()[:12]
+    predicted = reconstruct(stack, method="fp-tv").predicted
+    assert predicted[darkest].mean() == pytest.approx(stack.frames[darkest].mean(), abs=1)
+
+
 def test_the_general_prior_tells_stray_light_from_detail(bench):
     clean = bench.record(brightness=0.1)
     stray = np.random.default_rng(1).poisson(30, clean.frames.shape)

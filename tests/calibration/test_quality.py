@@ -50,3 +50,17 @@ def test_photons_are_counted_only_where_few_show_shot_noise_alone(
     frames = 3 * bench.record(brightness=brightness).frames
     frames += np.random.default_rng(0).normal(offset, read_noise, frames.shape)
     assert photon_size(frames, np.isfinite(frames)) == pytest.approx(expected, rel=0.25)
+
+
+def test_read_noise_does_not_hide_the_border_of_faint_frames(bench):
+    counts = bench.record(brightness=0.005, field=bench.field**0.5).frames
+    frames = counts + np.random.default_rng(0).normal(0, 2, counts.shape)
+    stack = dp.Acquisition(frames, bench.board())
+    assert not wraps_around(stack.amplitudes(), stack.measured)
+
+
+def test_photons_are_counted_where_their_light_lies_along_the_border():
+    random, light = np.random.default_rng(0), np.full((30, 48, 48), 0.3)
+    light[::2, :4] = 6
+    frames = 3.0 * random.poisson(light)
+    assert photon_size(frames, np.isfinite(frames)) == pytest.approx(3, rel=0.25)

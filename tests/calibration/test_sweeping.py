@@ -109,8 +109,14 @@ def test_unevenly_lit_blank_glass_is_trusted(bench):
     assert fast(lit).report.trusted
 
 
-def test_stray_light_is_not_taken_for_detail(bench, stack):
-    hazy = fast(stack.replace(frames=stack.frames + 0.02 * stack.frames[24].mean()))
+def test_frames_on_the_rim_do_not_count_against_the_result(bench):
+    board = bench.board(pitch_mm=3.3)
+    assert fast(bench.record(board, board, field=bench.field**0.3)).report.trusted
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3], ids=["haze", "a camera's offset in dim light"])
+def test_stray_light_is_not_taken_for_detail(bench, stack, share):
+    hazy = fast(stack.replace(frames=stack.frames + share * stack.frames[24].mean()))
     assert bench.error(hazy.field) < 1.5 * GOOD
 
 
