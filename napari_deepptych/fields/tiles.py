@@ -37,9 +37,13 @@ class Tile:
 
 
 def detail(images: np.ndarray, scale: int = 1) -> float:
-    """The share of fine structure in images that have `scale` pixels for each of a frame."""
-    smooth = uniform_filter(images, DETAIL_PX * scale, axes=(-2, -1))
-    return float(np.linalg.norm(images - smooth) / (np.linalg.norm(images) + 1e-30))
+    """The share of fine structure in images that have `scale` pixels for each of a frame.
+
+    It is what neighbouring pixels have in common, which leaves out a camera's noise.
+    """
+    fine = images - uniform_filter(images, DETAIL_PX * scale, axes=(-2, -1))
+    shared = np.vdot(fine, np.roll(fine, 1, -1) + np.roll(fine, 1, -2)).real / 2
+    return float(np.sqrt(max(shared, 0)) / (np.linalg.norm(images) + 1e-30))
 
 
 def solving(

@@ -7,7 +7,7 @@ from scipy import ndimage
 import napari_deepptych as dp
 from napari_deepptych.fields.blending import blended
 from napari_deepptych.fields.plan import Axis, Plan, middle, scaled
-from napari_deepptych.fields.tiles import Tile
+from napari_deepptych.fields.tiles import Tile, detail
 
 
 @given(side=st.integers(1, 3000), size=st.integers(16, 300), overlap=st.integers(8, 150))
@@ -141,6 +141,12 @@ def test_a_tile_that_fits_no_model_is_excused_only_if_blank(microscope, contrast
     report = dp.reconstruct(stack, "fp-tv", tile_px=48, overlap_px=8, upsample=2).report
     assert report.trusted == trusted
     assert any("Too blank" in note for note in report.notes) == trusted
+
+
+def test_a_camera_s_noise_is_no_detail():
+    noise = np.random.default_rng(0).normal(size=(2, 64, 64))
+    grain = ndimage.gaussian_filter(noise[1], 1.5)
+    assert detail(1 + 0.05 * noise[0]) < 0.2 * detail(1 + 0.05 * grain / grain.std())
 
 
 def test_predicted_frames_cover_the_whole_field(stack, in_memory):
