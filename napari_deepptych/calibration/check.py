@@ -10,9 +10,10 @@ from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
 from ..progress import finish
+from .blemishes import hot_pixels, saturated, spikes
 from .exponent import is_mistaken
 from .glare import glare
-from .quality import SPIKE_RADIUS, beyond_calibration, hot_pixels, saturated, signed_square, spikes
+from .quality import beyond_calibration, signed_square
 from .residuals import EXACT, try_as_stated
 from .survey import (
     BRIGHT,
@@ -146,18 +147,16 @@ def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarra
         frames = np.flatnonzero(full.reshape(-1, *mask.shape).any((0, 2, 3)))
         message = f"{full.sum()} pixels are saturated, in {_frames(frames)}."
         findings.append(Finding(message, "Mask them", _masking(full)))
-    intensities, shape = signed_square(amplitudes), acquisition.frame_shape
+    intensities = signed_square(amplitudes)
     hot = hot_pixels(intensities, mask)
     if hot.any():
         message = f"Hot pixels, {hot.sum()} in all, stay bright in the darkest frames."
         findings.append(Finding(message, "Mask them", _masking(hot)))
-    optics = acquisition.optics.channel(acquisition.channels // 2)
-    if (optics.pupils(shape).radii / shape).max() < SPIKE_RADIUS:
-        lone = spikes(intensities, mask) & ~hot
-        if lone.any():
-            frames = np.flatnonzero(lone.any((1, 2)))
-            message = f"Spikes, {lone.sum()} in all, stand alone in {_frames(frames)}."
-            findings.append(Finding(message, "Mask them", _masking(lone)))
+    lone = spikes(intensities, mask, acquisition.optics.channel(acquisition.channels // 2)) & ~hot
+    if lone.any():
+        frames = np.flatnonzero(lone.any((1, 2)))
+        message = f"Spikes, {lone.sum()} in all, stand alone in {_frames(frames)}."
+        findings.append(Finding(message, "Mask them", _masking(lone)))
     return findings
 
 

@@ -31,7 +31,7 @@ from .survey import BRIGHT
 # take more of the specimen's own slow contrast.
 SHADES = 5
 # The root of a few photons is biased low, so every intensity is raised by this many times the
-# dark frames' noise, or one photon, first. More weighs the faintest signal less.
+# dark frames' noise, or one photon, beyond their `undershoot`. More weighs faint signal less.
 PEDESTAL = 1.0
 # Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
 FIRST_BACKGROUND = 0.7

@@ -80,20 +80,14 @@ class Calibration:
             raise InputError(f"{found.contradiction} None of the usual orders fits either.")
         described = self.acquisition
         self._correct(found)
-        mistakes = []
-        if self.settings.search:
-            amplitudes, mask, _ = self._channel(self.middle)
-            mistakes = yield from _reported(
-                doubtful_kind(self.acquisition, amplitudes, mask, found.closest)
-            )
         if self.acquisition is not described:
             left = yield from self._left_as_stated()
             if left < EXACT:
                 return
         yield from self._refine(found)
         self._conclude(left)
-        for mistake in mistakes:
-            self.doubt = f"{self.doubt or ''} {mistake.message}".strip()
+        if self.settings.search:
+            yield from self._doubt_the_kind(found)
         yield Progress("Judging the calibration", 1.0, self.misfit)
 
     @property
@@ -182,6 +176,14 @@ class Calibration:
         else:
             self.notes.append(summary(estimate, stated))
             self.doubt = doubt(central, held)
+
+    def _doubt_the_kind(self, found: Survey) -> Iterator[Progress]:
+        """Gains hide the wrong kind: the frames are fitted, with a field of another contrast."""
+        amplitudes, mask, _ = self._channel(self.middle)
+        steps = doubtful_kind(self.acquisition, amplitudes, mask, found.closest)
+        judging = Progress("Judging the calibration", 1.0, self.misfit)
+        for finding in (yield from relayed(steps, lambda _: judging)):
+            self.doubt = f"{self.doubt or ''} {finding.message}".strip()
 
 
 def require_order(brightness: np.ndarray, optics: Instrument) -> None:

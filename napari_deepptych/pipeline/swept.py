@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 LEAST_KEPT = 0.75
 # Of the central frames' detail, sweeps leave up to 0.12 of real stacks, and 0.18 or more if their
 # board is mirrored.
-MOST_UNEXPLAINED = 0.17
+MOST_DETAIL_LEFT = 0.17
 # Whoever sets one of these asks for the descent, which alone can follow it.
 DESCENT_SETTINGS = {
     "steps",
@@ -155,7 +155,7 @@ class SweptRuns:
 
 def _judge(found: Findings) -> Verdict:
     trusted, reason = judge(found.residuals, found.redundancy)
-    if trusted and found.unexplained > MOST_UNEXPLAINED:
+    if trusted and found.unexplained > MOST_DETAIL_LEFT:
         return False, (
             f"The result leaves {min(found.unexplained, 1):.0%} of the central frames' detail "
             "unexplained. Use standard effort, which searches for the focus and the board's "

@@ -65,3 +65,17 @@ def test_soft_pupils_render_what_the_stated_hard_ones_do(bench):
     estimate.backgrounds[:] = estimate.pedestal
     rendered = estimate.render(spectrum_of(torch.tensor(bench.field, dtype=torch.cfloat)))
     assert np.linalg.norm(rendered - frames) < 0.02 * np.linalg.norm(frames)
+
+
+def test_frames_are_not_judged_by_a_step_that_was_taken_back(estimate, monkeypatch):
+    def overshooting(loss, unknowns, steps):
+        for change in (0, 1000):
+            loss({name: value + change for name, value in unknowns.items() if name == "spectrum"})
+            yield
+
+    fit = Fit(estimate, FRAMES)
+    fit.loss({})
+    before = fit.residuals.clone()
+    monkeypatch.setattr("napari_deepptych.calibration.fit.lbfgs", overshooting)
+    list(fit.run(2))
+    torch.testing.assert_close(fit.residuals, before)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import napari_deepptych as dp
+from napari_deepptych.calibration.blemishes import saturated
 from napari_deepptych.calibration.quality import (
     noise_variances,
     photon_size,
-    saturated,
     structure,
     wraps_around,
 )
