@@ -21,7 +21,7 @@ HOT_SIGMAS, HOT_OVER_NEIGHBOURS, HOT_FRAMES = 5, 6, 24
 # not, as long as the pupil's radius is below this many cycles per pixel.
 SPIKE_OVER, SPIKE_RADIUS = 12, 0.42
 # The noise is read from this many of the dimmer frames.
-NOISE_FRAMES = 8
+NOISE_FRAMES = 12
 
 
 def saturated(acquisition: Acquisition) -> np.ndarray:
@@ -58,14 +58,15 @@ def hot_pixels(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def spikes(intensities: np.ndarray, mask: np.ndarray, optics: Instrument) -> np.ndarray:
     """Mark the lone bright pixels of single frames, as from cosmic rays or a blinking pixel."""
     found, means, shape = np.zeros(mask.shape, bool), frame_means(intensities, mask), mask[0].shape
-    if (optics.pupils(shape).radii / shape).max() >= SPIKE_RADIUS:
+    lit = np.flatnonzero(intensities.any((1, 2)))  # an empty frame does not show a photon's size
+    if not len(lit) or (optics.pupils(shape).radii / shape).max() >= SPIKE_RADIUS:
         return found
-    dim = np.flatnonzero(means <= np.nanmedian(means))
+    dim = lit[means[lit] <= np.median(means[lit])]
     dim = dim[:: math.ceil(len(dim) / NOISE_FRAMES)]
     variances = noise_variances(intensities[dim], mask[dim])
     lights = frame_means(np.abs(intensities[dim]), mask[dim])
     # Frame by frame, since a spike spoils the estimate of its own.
-    noise = np.median(list(map(noise_level, variances, lights)))
+    noise = np.percentile(list(map(noise_level, variances, lights)), 70)
     darkest = np.nanargmin(means)
     black = np.percentile(intensities[darkest][mask[darkest]], 10)
     for marks, frame, known, mean in zip(found, intensities, mask, means, strict=True):

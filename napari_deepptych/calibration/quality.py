@@ -87,7 +87,7 @@ def photon_size(intensities: np.ndarray, mask: np.ndarray) -> float:
     if not len(dim) or intensities.min() < 0:
         return 0.0
     read = (_noise_and_light(intensities[index], mask[index], 10) for index in dim)
-    sizes = [variance / light if light else 0.0 for variance, light in read]
+    sizes = [variance / light for variance, light in read if light] or [0.0]
     low, photon, high = np.percentile(sizes, [15, 40, 85])
     few = np.median(means[dim]) < FEW_PHOTONS * photon
     return float(photon) if few and high < PHOTON_SPREAD * low else 0.0

@@ -94,6 +94,12 @@ def test_spikes_are_masked_but_not_the_images_of_points(bench):
     np.testing.assert_array_equal(finding.apply(spoilt).measured, ~struck)
 
 
+@pytest.mark.parametrize("brightness", [1e-4, 3e-4, 1e-3])
+def test_single_photons_are_no_spikes(bench, brightness):
+    stack = bench.record(brightness=brightness, field=bench.field**0.1)
+    assert "Spikes" not in str(dp.check(stack))
+
+
 def test_saturated_hot_and_empty_are_masked_and_nothing_else(stack):
     frames = np.minimum(stack.frames, 30_000)
     frames[:, 7, 9] += np.where(frames.mean((1, 2)) < 5000, 900, 0)
