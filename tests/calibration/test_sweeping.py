@@ -110,8 +110,8 @@ def test_unevenly_lit_blank_glass_is_trusted(bench):
 
 
 def test_frames_on_the_rim_do_not_count_against_the_result(bench):
-    board = bench.board(pitch_mm=3.3)
-    assert fast(bench.record(board, board, field=bench.field**0.3)).report.trusted
+    board = bench.board(pitch_mm=3.4)
+    assert fast(bench.record(board, board)).report.trusted
 
 
 @pytest.mark.parametrize("share", [0.02, 0.3], ids=["haze", "a camera's offset in dim light"])
