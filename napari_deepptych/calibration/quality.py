@@ -119,7 +119,7 @@ def wraps_around(amplitudes: np.ndarray, mask: np.ndarray) -> bool:
         steps = np.diff(lines, axis=0) * pairs
         # Noise hides a faint step, unless it is summed along the border of the bright frames.
         stretches = np.add.reduceat(steps, np.arange(0, steps.shape[2], STRETCH), 2)
-        stretches *= np.square(lines).mean((0, 2))[:, None]
+        stretches = stretches * np.square(lines, dtype=float).mean((0, 2))[:, None]
         for heights, factor in ((steps, PERIODIC_STEP), (stretches, PERIODIC_STRETCH)):
             before, across, after = np.abs(heights).sum((1, 2)) / counts
             if across > factor * max(before, after):

@@ -143,7 +143,7 @@ class Problem:
     def refit_backgrounds(self, spectrum: Tensor) -> None:
         """Give the frames back the stray light that calibration took for fine detail.
 
-        It has no prior. The (channels, rows, columns) `spectrum` is one from which a prior has
+        Calibration has no prior. From this (channels, rows, columns) `spectrum`, a prior has
         removed that detail.
         """
         channels = zip(self.models, spectrum.split(1), strict=True)
