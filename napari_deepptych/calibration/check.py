@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from ..acquisition import Acquisition
 from ..optics.instruments import Instrument, LedArray
@@ -122,7 +123,7 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
             blemishes = [*glaring(amplitudes, mask, found.closest)]
         findings += empty_frames(amplitudes, mask, found.closest)
     yield
-    for finding in bad_pixels(acquisition, amplitudes, mask) + blemishes:
+    for finding in bad_pixels(acquisition, amplitudes, mask, optics) + blemishes:
         findings.append(Finding(f"In the middle: {finding.message}") if cropped else finding)
     findings.sort(key=lambda finding: not finding.serious)
     overlap = optics.pupils(acquisition.frame_shape).overlap
@@ -139,12 +140,14 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
     return Check(tuple(findings), brightness, centres_in_radii(optics), summary.strip())
 
 
-def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray) -> list[Finding]:
+def bad_pixels(
+    acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
+) -> list[Finding]:
     """Find saturated pixels, and hot ones and spikes in the amplitudes of one channel."""
     findings = []
     full = saturated(acquisition)
     if full.any():
-        frames = np.flatnonzero(full.reshape(-1, *mask.shape).any((0, 2, 3)))
+        frames = full.reshape(-1, *mask.shape).any((0, 2, 3))
         message = f"{full.sum()} pixels are saturated, in {_frames(frames)}."
         findings.append(Finding(message, "Mask them", _masking(full)))
     intensities = signed_square(amplitudes)
@@ -152,10 +155,9 @@ def bad_pixels(acquisition: Acquisition, amplitudes: np.ndarray, mask: np.ndarra
     if hot.any():
         message = f"Hot pixels, {hot.sum()} in all, stay bright in the darkest frames."
         findings.append(Finding(message, "Mask them", _masking(hot)))
-    lone = spikes(intensities, mask, acquisition.optics.channel(acquisition.channels // 2)) & ~hot
+    lone = spikes(intensities, mask, optics) & ~hot
     if lone.any():
-        frames = np.flatnonzero(lone.any((1, 2)))
-        message = f"Spikes, {lone.sum()} in all, stand alone in {_frames(frames)}."
+        message = f"Spikes, {lone.sum()} in all, stand alone in {_frames(lone.any((1, 2)))}."
         findings.append(Finding(message, "Mask them", _masking(lone)))
     return findings
 
@@ -235,7 +237,7 @@ def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -
     if empty.all():
         yield Finding("Every frame is black. Check the stack and its dark level.", serious=True)
     elif empty.any():
-        message = f"No light arrived in {_frames(np.flatnonzero(empty))}."
+        message = f"No light arrived in {_frames(empty)}."
         yield Finding(message, "Leave them out", _masking(empty[:, None, None]), bool(unlit.any()))
 
 
@@ -243,7 +245,7 @@ def glaring(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -> Ite
     """Find patches of glare in the dark field of one channel."""
     found = glare(signed_square(amplitudes), mask, optics)
     if found.any():
-        frames = _frames(np.flatnonzero(found.any((1, 2))))
+        frames = _frames(found.any((1, 2)))
         message = f"{found.sum()} pixels lie under glare, in {frames}."
         yield Finding(message, "Mask them", _masking(found))
 
@@ -252,7 +254,8 @@ def _masking(bad: np.ndarray) -> Callable[[Acquisition], Acquisition]:
     return lambda stack: stack.replace(mask=stack.measured & ~bad)
 
 
-def _frames(indices: np.ndarray) -> str:
+def _frames(marked: ArrayLike) -> str:
+    indices = np.flatnonzero(marked)
     if len(indices) > 8:
         return f"{len(indices)} frames"
     return f"frame{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"

@@ -130,7 +130,8 @@ class Calibration:
         if found.correction:
             stack = stack.replace(optics=placed_like(stack.optics, found.optics))
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
-        unusable = [*bad_pixels(stack, amplitudes, mask), *empty_frames(amplitudes, mask, optics)]
+        unusable = bad_pixels(stack, amplitudes, mask, found.optics)
+        unusable += empty_frames(amplitudes, mask, optics)
         unusable += glaring(amplitudes, mask, optics)
         for finding in unusable:
             stack = finding.apply(stack)

@@ -11,6 +11,7 @@ from scipy.ndimage import uniform_filter
 from ..acquisition import Acquisition
 from ..devices import choose_device
 from ..errors import InputError
+from ..forward.model import shared_by_neighbours
 from ..optics.instruments import Instrument
 from ..pipeline.joint import solve_jointly
 from ..pipeline.method_run import MethodRun
@@ -42,7 +43,7 @@ def detail(images: np.ndarray, scale: int = 1) -> float:
     It is what neighbouring pixels have in common, which leaves out a camera's noise.
     """
     fine = images - uniform_filter(images, DETAIL_PX * scale, axes=(-2, -1))
-    shared = np.vdot(fine, np.roll(fine, 1, -1) + np.roll(fine, 1, -2)).real / 2
+    shared = float(shared_by_neighbours(torch.from_numpy(np.stack([fine.real, fine.imag]))).sum())
     return float(np.sqrt(max(shared, 0)) / (np.linalg.norm(images) + 1e-30))
 
 
