@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -38,7 +38,7 @@ BOARD |= {"wavelength_nm": 630, "na": 0.1, "pixel_um": 1.625}
 TRAINING_MINUTES = 0.04
 # Anything is run three times, and up to five until it has taken this many seconds.
 ENOUGH = 1.5
-# The share that the widget adds is given for runs of at least this many seconds.
+# The share that the widget adds is given for reconstructions, and whatever else takes this long.
 LONG = 1
 ONCE = Qt.ConnectionType.SingleShotConnection
 clock = time.perf_counter
@@ -180,6 +180,12 @@ def cases(window: Window) -> Iterator[Case]:
         window.viewer.add_image(data.moon())
         return window.button(text)
 
+    def trying_region() -> Callable:
+        press = pressing("Try region", "wide-512.tif", "Whole field", effort="fast")
+        window.watch(window.dock.draw)
+        window.dock.region.value.add_rectangles([[100, 100], [360, 360]])
+        return press
+
     def training(path: str) -> Callable:
         Path("mine.safetensors").unlink(missing_ok=True)
         dock = window.show("Train prior")
@@ -222,6 +228,16 @@ def cases(window: Window) -> Iterator[Case]:
             yield reconstruction(
                 f"LEDs, 121 × {side}², {effort}", f"leds-{side}.tif", effort=effort
             )
+    examined = reconstruction("LEDs, 121 × 64², examined", "leds-64.tif", examine=True)
+    yield replace(examined, command=examined.command.removesuffix(" True"))
+    yield Case(
+        "draw a region", widget=partial(pressing, "Draw region", "wide-512.tif", "Whole field")
+    )
+    yield Case(
+        "try a region of 160², fast",
+        lambda: dp.reconstruct(dp.read("wide-512.tif").crop(*2 * [slice(62, 222)]), effort="fast"),
+        widget=trying_region,
+    )
     yield Case(
         "whole field, 121 × 512², fast",
         lambda: dp.reconstruct_field(
@@ -256,6 +272,11 @@ def cases(window: Window) -> Iterator[Case]:
             f"save a result of {len(result.field)}²",
             partial(result.save, "out.ome.tif", overwrite=True),
             widget=partial(pressing, "Save result", "saved.ome.tif"),
+        )
+        yield Case(
+            f"optical path of {len(result.field)}²",
+            partial(dp.optical_path_nm, result),
+            widget=partial(pressing, "Optical path", "saved.ome.tif"),
         )
     for side in (32, 256):
         cameras = dp.CameraArray(grid=(9, 9), aperture_px=side * 15 / 56)
@@ -323,7 +344,7 @@ def row(window: Window, case: Case) -> str:
     widget, python, layers, ratio = repeated(in_both) if case.python else (widget, 0, 0, 1)
     line = case.command and process_seconds("-m", "napari_deepptych", *case.command.split())[0]
     seconds = [f"{value:.2f}" if value else "" for value in (python, layers, line, widget)]
-    added = f"{ratio - 1:+.0%}" if python >= LONG else ""
+    added = f"{ratio - 1:+.0%}" if layers or python >= LONG else ""
     return " | ".join(["", case.title, *seconds, added, f"{1e3 * stall:.0f}", ""]).strip()
 
 

@@ -20,7 +20,8 @@ from .gallery import Gallery
 from .jobs import Update
 from .layers import adding, pixels_of
 from .memory import recall, remember
-from .stack_layers import stack_layer
+from .stack_layers import show_bright_frame, stack_layer
+from .worker import Turns
 
 # Each score's heading and decimals.
 COLUMNS = {"psnr_db": ("PSNR (dB)", 2), "ssim": ("SSIM", 3), "seconds": ("time (s)", 1)}
@@ -74,7 +75,7 @@ class CompareWidget(Dock):
     def simulate(self) -> None:
         """Add the simulated stack as a layer."""
         job = partial(simulating, self._simulator())
-        self.worker.start(job, lambda stack: adding(self.viewer, [stack_layer(stack)]))
+        self.worker.start(job, self._show_stack)
 
     def run(self) -> None:
         """Start the comparison."""
@@ -92,6 +93,16 @@ class CompareWidget(Dock):
             self.worker.in_turns(self._gallery.add(update))
             if update.scores:
                 self._list(update)
+
+    def _show_stack(self, stack: Stack) -> Turns:
+        """Add one frame and then the rest: a layer and its slider at once would hold the window."""
+        frames, options, kind = stack_layer(stack)
+        options["contrast_limits"] = float(frames.min()), float(frames.max())
+        (layer,) = yield from adding(self.viewer, [(frames[len(frames) // 2], options, kind)])
+        yield
+        layer.data = frames
+        if layer in self.viewer.layers:
+            show_bright_frame(self.viewer, layer)
 
     def _simulator(self) -> Callable[[], Stack]:
         layer, simulation = self.image.value, Simulation(**self.simulation.read())

@@ -44,11 +44,19 @@ def add_layers(viewer: Any, layers: Iterable[LayerData]) -> list[Any]:
 
 
 def adding(viewer: Any, layers: Iterable[LayerData]) -> Generator[None, None, list[Any]]:
-    """Add layers to a window a step at a time: napari takes a while over each."""
-    added = []
+    """Add layers to a window a step at a time, and then select the topmost that shows."""
+    added, selection = [], viewer.layers.selection
     for layer in layers:
-        added += add_layers(viewer, [layer])
+        # napari would select each layer at once, and showing its controls is a third of the pause.
+        with selection.events.blocker_all():
+            selected = list(selection)
+            added += add_layers(viewer, [layer])
+            selection.clear()
+            for earlier in selected:
+                selection.add(earlier)
         yield
+    if shown := [layer for layer in added if layer.visible and layer in viewer.layers]:
+        selection.active = shown[-1]
     return added
 
 

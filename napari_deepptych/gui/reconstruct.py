@@ -19,7 +19,7 @@ from .plots import Curve
 from .result_layers import RESULT
 from .result_panel import ResultPanel
 from .script import Call, script
-from .stack_layers import STACK, bright_frame, description_of, is_slow_to_describe
+from .stack_layers import STACK, description_of, is_slow_to_describe, show_bright_frame
 from .worker import Turns
 
 # These suit any stack, so they outlast a change of layer.
@@ -122,8 +122,6 @@ class ReconstructWidget(Dock):
             layers = [preview]
             yield
         layers += yield from adding(self.viewer, described)
-        if (active := layers[-1 if layers[-1].visible else 0]) in self.viewer.layers:
-            self.viewer.layers.selection.active = active
         self.result.choose(layers[0])
         if self.tabs.currentWidget() is self.check.native:
             self.tabs.setCurrentWidget(self.result.native)
@@ -151,8 +149,7 @@ class ReconstructWidget(Dock):
             remembered = {} if self._is_sample() else recall(self._key())
             self.acquisition.show_layer(layer, remembered)
             stack = description_of(layer)
-            if (bright := bright_frame(layer)) is not None:  # napari starts on the middle frame
-                self.viewer.dims.set_point(-3, layer.data_to_world((bright, 0, 0))[0])
+            show_bright_frame(self.viewer, layer)
             suggested = stack.settings if stack else {}
             settings = suggested or remembered.get("settings", self.settings.read())
             self.settings.fill(settings | self._lasting() | suggested)

@@ -57,16 +57,20 @@ def is_slow_to_describe(layer: Any) -> bool:
     return bool(unread and pixels_of(layer).size > MANY_SAMPLES and is_stack(layer.source.path))
 
 
-def bright_frame(layer: Any) -> int | None:
-    """A frame that shows the specimen, if one is quickly found. Most frames are nearly black."""
+def show_bright_frame(viewer: Any, layer: Any) -> None:
+    """Turn to a frame that shows the specimen, if one is quickly found. Most are nearly black."""
     stack = description_of(layer) or Stack(pixels_of(layer))
     frames = stack.frames
-    if layer.ndim != 3 or frames.ndim != 3 or not isinstance(frames, np.ndarray):
-        return None
-    if stack.optics is not None:
-        return int(stack.optics.pupils((1, 1)).distances.argmin())
-    step = 1 + max(frames.shape[1:]) // 16
-    return int(np.nan_to_num(frames[:, ::step, ::step]).mean((1, 2)).argmax())
+    if layer.ndim != 3 or not isinstance(frames, np.ndarray):
+        return
+    if stack.optics is not None and frames.ndim == 3 + layer.rgb:
+        bright = stack.optics.pupils((1, 1)).distances.argmin()
+    elif frames.ndim == 3 and not layer.rgb:
+        step = 1 + max(frames.shape[1:]) // 16
+        bright = np.nan_to_num(frames[:, ::step, ::step]).mean((1, 2)).argmax()
+    else:
+        return
+    viewer.dims.set_point(-3, layer.data_to_world((bright, 0, 0))[0])
 
 
 def stack_shape(layer: Any, optics: Instrument) -> tuple[int, ...]:

@@ -24,7 +24,7 @@ from .dock import scrolling
 from .field_jobs import Filled, filling, running_series
 from .field_layers import FIELD
 from .forms import Form
-from .jobs import Update, reconstructing
+from .jobs import Update, reconstructing, single_step
 from .layers import LayerData, adding, pixels_of
 from .reconstruct import ReconstructWidget
 from .script import script
@@ -90,12 +90,9 @@ class WholeFieldWidget(ReconstructWidget):
     def draw(self) -> None:
         """Add a layer on which dragging draws a rectangle."""
         units = self.stack.value.units[-2:] if self.stack.value else None
-        shapes = self.viewer.add_shapes(
-            name="region", ndim=2, face_color="transparent", units=units
-        )
-        shapes.current_edge_color, shapes.mode = "yellow", "add_rectangle"
-        self.region.reset_choices()
-        self.region.value = shapes
+        # In the worker, since napari's first Shapes layer takes half a second to import pandas.
+        make = partial(Shapes, name="region", ndim=2, face_color="transparent", units=units)
+        self.worker.start(single_step("Loading", make), self._show_region)
 
     def run(self) -> None:
         """Start reconstructing the drawn region."""
@@ -148,6 +145,14 @@ class WholeFieldWidget(ReconstructWidget):
         super().advance(update)
         if isinstance(update, Filled):
             self.worker.in_turns(self._fill(update.layers))
+
+    def _show_region(self, shapes: Any) -> Turns:
+        self.viewer.add_layer(shapes)
+        yield
+        shapes.current_edge_color, shapes.mode = "yellow", "add_rectangle"
+        self.region.reset_choices()
+        if shapes in self.region.choices:
+            self.region.value = shapes
 
     def _fill(self, described: tuple[LayerData, ...]) -> Turns:
         if not self._filling:

@@ -11,6 +11,7 @@ from npe2 import PluginManifest
 
 import napari_deepptych as dp
 from napari_deepptych.gui import reader
+from napari_deepptych.gui.layers import adding
 from napari_deepptych.gui.reader import get_reader
 from napari_deepptych.samples import SAMPLES
 
@@ -179,3 +180,16 @@ def test_the_manual_s_example_runs_in_the_console(viewer):
     viewer.open_sample("napari-deepptych", "digit")
     exec(manual.split("```python")[1].split("```")[0], {"viewer": viewer})
     assert "digit amplitude" in viewer.layers
+
+
+@pytest.mark.parametrize("earlier", [0, 1, 2])
+def test_the_selection_changes_once_and_after_all_layers_are_added(viewer, earlier):
+    chosen = {viewer.add_image(np.eye(4)) for _ in range(earlier)}
+    viewer.layers.select_all()
+    activated = []
+    viewer.layers.selection.events.active.connect(lambda event: activated.append(event.value))
+    described = [(np.eye(4), {"name": name, "visible": name == "a"}, "image") for name in "ab"]
+    for _ in adding(viewer, described):
+        assert set(viewer.layers.selection) == chosen
+        assert not activated
+    assert set(viewer.layers.selection) == {viewer.layers["a"]} == set(activated) - {None}

@@ -42,6 +42,8 @@ def test_the_plane_on_show_becomes_a_stack_ready_to_reconstruct(
     simulator.simulation.fill({"ratio": 0.5})
     press(simulator, "Simulate")
     assert widget.stack.value.name == "cell stack"
+    assert widget.stack.value.data.shape[:-2] == (81,)
+    assert viewer.dims.point[0] == 40
     assert widget.acquisition.call()().measured.mean() == 0.5
     press(widget, "Reconstruct")
     assert (
