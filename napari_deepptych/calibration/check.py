@@ -14,7 +14,7 @@ from ..progress import finish
 from .blemishes import hot_pixels, saturated, spikes
 from .exponent import is_mistaken
 from .glare import glare
-from .quality import beyond_calibration, signed_square
+from .quality import beyond_calibration, shows_light, signed_square
 from .residuals import EXACT, try_as_stated
 from .survey import (
     BRIGHT,
@@ -121,7 +121,7 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
         if not exact and not scant:
             findings += yield from doubtful_kind(acquisition, amplitudes, mask, found.closest)
             blemishes = [*glaring(amplitudes, mask, found.closest)]
-        findings += empty_frames(amplitudes, mask, found.closest)
+        findings += empty_frames(amplitudes, mask, found)
     yield
     for finding in bad_pixels(acquisition, amplitudes, mask, optics) + blemishes:
         findings.append(Finding(f"In the middle: {finding.message}") if cropped else finding)
@@ -229,11 +229,18 @@ def doubtful_kind(
     return [Finding(message, fix, lambda stack: stack.replace(kind=other), serious=True)]
 
 
-def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument) -> Iterator[Finding]:
-    """Find frames that are black throughout, or dark where the bright field should be."""
+def empty_frames(amplitudes: np.ndarray, mask: np.ndarray, found: Survey) -> Iterator[Finding]:
+    """Find frames that are black where those beside them are not, or dark in the bright field."""
     brightness = relative_brightness(signed_square(amplitudes), mask)
-    unlit = (brightness < DARK / 4) & (np.hypot(*centres_in_radii(optics).T) < 0.85)
-    empty = unlit | (mask.any((1, 2)) & ~amplitudes.any((1, 2)))
+    # A sparse specimen can mislead the survey, and a board can lie elsewhere than stated.
+    stated, tuned = centres_in_radii(found.optics), centres_in_radii(found.closest)
+    unlit = (brightness < DARK / 4) & (np.hypot(*stated.T) < 1) & (np.hypot(*tuned.T) < 0.85)
+    lit, clearly = amplitudes.any((1, 2)), shows_light(amplitudes, mask)
+    black = np.asarray(mask.any((1, 2)) & ~lit)
+    for frame in np.flatnonzero(black):
+        beside = np.linalg.norm(tuned[lit] - tuned[frame], axis=1).argsort()[:3]
+        black[frame] = clearly[lit][beside].all()
+    empty = unlit | black
     if empty.all():
         yield Finding("Every frame is black. Check the stack and its dark level.", serious=True)
     elif empty.any():

@@ -8,7 +8,7 @@ from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii
 from .estimate import Estimate
 from .pupils import TERMS
-from .quality import structure
+from .quality import shows_light, structure
 from .residuals import JUDGED_FRAMES, innermost, unexplained
 from .stages import MIDDLE
 
@@ -47,6 +47,7 @@ def left_by(estimate: Estimate, amplitudes: np.ndarray, mask: np.ndarray) -> tup
     frames = innermost(estimate.optics, mask, MIDDLE)
     held, clear = (mask & held_out(amplitudes, mask))[frames], estimate.clear(CLEAR_ENOUGH)[frames]
     measured, mask = amplitudes[frames], mask[frames]
+    clear &= shows_light(measured, mask)
     predicted = estimate.render(estimate.spectrum[0], frames)
     central = unexplained(*(stack[:JUDGED_FRAMES] for stack in (measured, predicted, mask)))
     centres = centres_in_radii(estimate.optics)[frames]

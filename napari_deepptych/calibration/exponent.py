@@ -25,6 +25,8 @@ from .trials import FEWEST_FRAMES, cut_out
 DIMMEST, BRIGHTEST = 1 / 30, 3
 # Dark-field frames this many radii out are compared: near ones leak, far ones are noise.
 DARK_FIELD = (1.1, 2.0)
+# Slow phase lights the nearest without showing any contrast, so an excess is looked for this far.
+BEYOND_SLOW_PHASE = 1.6
 FRAMES, FITTED_FRAMES = 6, 13
 # True intensities fit the bright field better than their squares by this factor, unless the
 # specimen is too faint to tell.
@@ -41,11 +43,13 @@ def is_mistaken(
     pupils = optics.pupils(mask[0].shape)
     distances = pupils.distances[order]
     bright = order[distances < 0.95]
-    dark = order[(distances > DARK_FIELD[0]) & (distances < DARK_FIELD[1])][:FRAMES]
+    dark = order[(distances > DARK_FIELD[0]) & (distances < DARK_FIELD[1])]
+    if exponent > 1:
+        dark = dark[np.argsort(np.abs(pupils.distances[dark] - BEYOND_SLOW_PHASE))]
     # Lit from the axis alone, a phase specimen scatters without showing any contrast.
     if len(bright) < FEWEST_FRAMES or not len(dark):
         return False
-    groups = bright[-FRAMES:], dark
+    groups = bright[-FRAMES:], dark[:FRAMES]
     lit, unlit = (np.abs(filled(amplitudes[frames], mask[frames])) for frames in groups)
     passed = [_passed(pupils, mask[0].shape, frames) for frames in groups]
     stated, other = (

@@ -15,17 +15,19 @@ from .check import bad_pixels, doubtful_kind, empty_frames, glaring
 from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
 from .quality import beyond_calibration, signed_square, wraps_around
-from .recording import Recording
 from .residuals import EXACT, try_as_stated
 from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
-from .sweeping import Sweeps, pupil_summary
+from .sweeping import pupil_summary, swept_pupil
 
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
 EFFORT = {"standard": 1.0, "thorough": 2.5}
 # The bright field places pupils to about this many radii; smaller changes are left to the fit.
 SURVEY_PRECISION = 0.025
+# Strong phase misleads the survey, which takes the specimen for weak. Sweeps then leave more than
+# this of the detail, and from the stated instrument less than this share as much.
+MISLED, CLEARLY_LESS = 0.02, 0.7
 
 
 class Calibration:
@@ -105,14 +107,11 @@ class Calibration:
         self, amplitudes: np.ndarray, mask: np.ndarray, stated: Instrument
     ) -> Iterator[Progress]:
         """Fast effort's calibration, for a method that goes on from there."""
-        intensities = signed_square(amplitudes)
-        require_order(relative_brightness(intensities, mask), stated)
+        require_order(relative_brightness(signed_square(amplitudes), mask), stated)
         if wraps_around(amplitudes, mask) or beyond_calibration(self.acquisition, amplitudes, mask):
             return
-        sweeps = Sweeps([Recording.of(intensities, mask, stated, self.device)], fit_pupil=True)
-        for _ in sweeps.inner_passes():
-            yield Progress("Calibrating the pupil", 0.0, 1.0)
-        (found,) = sweeps.optics()
+        steps = swept_pupil(amplitudes, mask, stated, self.device)
+        found, _ = yield from relayed(steps, lambda _: Progress("Calibrating the pupil", 0.0, 1.0))
         self.acquisition = self.acquisition.replace(
             optics=in_all_colours(found, self.acquisition.optics)
         )
@@ -131,7 +130,7 @@ class Calibration:
             stack = stack.replace(optics=placed_like(stack.optics, found.optics))
             self.notes.append(f"{found.correction} That was corrected. {SIGN_OF_PHASE}")
         unusable = bad_pixels(stack, amplitudes, mask, found.optics)
-        unusable += empty_frames(amplitudes, mask, optics)
+        unusable += empty_frames(amplitudes, mask, found)
         unusable += glaring(amplitudes, mask, optics)
         for finding in unusable:
             stack = finding.apply(stack)
@@ -142,7 +141,7 @@ class Calibration:
 
     def _refine(self, found: Survey) -> Iterator[Progress]:
         count, shape = self.acquisition.channels, self.acquisition.frame_shape
-        starts, middle = [], _starting_point(found)
+        starts, middle = [], (yield from _reported(self._starting_point(found, self.middle)))
         for index in range(count):
             amplitudes, mask, stated = self._channel(index)
             start = middle
@@ -151,7 +150,8 @@ class Calibration:
             # Colours focus differently. In a mosaic, red and blue are too sparse to show how.
             if index != self.middle and self.settings.search and self.acquisition.bayer is None:
                 own = yield from _reported(survey(amplitudes, mask, stated, rivals=False))
-                start = _starting_point(own) if own.confirmed else start
+                if own.confirmed:
+                    start = yield from _reported(self._starting_point(own, index))
             starts.append(start)
         padded = guarded_shape(starts, shape)
         for index, start in enumerate(starts):
@@ -167,6 +167,18 @@ class Calibration:
                 self.misfit = progress.misfit
                 yield progress._replace(fraction=(index + progress.fraction) / count)
             estimate.take_all(amplitudes, mask)
+
+    def _starting_point(self, found: Survey, channel: int) -> Generator[None, None, Instrument]:
+        """The survey's instrument, unless sweeps from the stated one explain clearly more."""
+        if found.tuned is None:
+            return found.optics
+        amplitudes, mask, _ = self._channel(channel)
+        surveyed = _where_clear(found.tuned, found.optics)
+        _, left = yield from swept_pupil(amplitudes, mask, surveyed, self.device)
+        if left < MISLED:
+            return surveyed
+        swept, least = yield from swept_pupil(amplitudes, mask, found.optics, self.device)
+        return swept if least < CLEARLY_LESS * left else surveyed
 
     def _conclude(self, left_as_stated: float) -> None:
         amplitudes, mask, stated = self._channel(self.middle)
@@ -204,12 +216,10 @@ def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None,
     return relayed(steps, lambda _: Progress("Checking the geometry", 0.0, 1.0))
 
 
-def _starting_point(found: Survey) -> Instrument:
+def _where_clear(surveyed: Instrument, optics: Instrument) -> Instrument:
     """The bright field's aberration, and its positions where they clearly differ."""
-    if found.tuned is None:
-        return found.optics
-    tuned, stated = found.tuned.pupils((1, 1)), found.optics.pupils((1, 1))
+    tuned, stated = surveyed.pupils((1, 1)), optics.pupils((1, 1))
     near = stated.distances <= max(1, stated.distances.min())
     moves = (tuned.centres - stated.centres)[near] / stated.radii
     change = max(np.hypot(*moves.T).mean(), *np.abs(tuned.radii / stated.radii - 1))
-    return found.tuned if change > SURVEY_PRECISION else placed_like(found.tuned, found.optics)
+    return surveyed if change > SURVEY_PRECISION else placed_like(surveyed, optics)

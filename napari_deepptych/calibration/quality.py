@@ -14,6 +14,8 @@ from ..optics.instruments import LedArray
 # Photons are counted where dim frames have fewer per pixel, and agree on their size within this
 # factor. With more, or with other noise, the misfit of amplitudes serves as well.
 FEW_PHOTONS, PHOTON_SPREAD = 8, 2.0
+# A frame with fewer lit pixels than this tells little of its noise, and might as well be black.
+LIT_PIXELS = 100
 # Nearly all negative values lie within this many times the RMS of a frame's negative part.
 UNDERSHOOT_RMS = 3
 # Frames wrap around if the step across their border is within this factor of the steps beside it.
@@ -42,6 +44,12 @@ def frame_means(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Each frame's mean over its measured pixels; NaN if it has none."""
     counts = frame_counts(mask)
     return np.asarray(stack.sum((1, 2), dtype=float) / np.where(counts, counts, np.nan))
+
+
+def shows_light(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Mark the frames that hold more than a few lone photons."""
+    lit = np.count_nonzero(stack, axis=(1, 2))
+    return np.asarray(lit > np.minimum(LIT_PIXELS, frame_counts(mask) / 2))
 
 
 def noise_variances(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -82,14 +90,14 @@ def photon_size(intensities: np.ndarray, mask: np.ndarray) -> float:
 
     Under shot noise alone, every frame's variance is its mean times that intensity.
     """
-    means = frame_means(intensities, mask)
-    dim = np.flatnonzero((means > 0) & (means <= np.nanpercentile(means, 70)))
-    if not len(dim) or intensities.min() < 0:
+    means, telling = frame_means(intensities, mask), shows_light(intensities, mask)
+    if not telling.any() or intensities.min() < 0:
         return 0.0
+    dim = np.flatnonzero(telling & (means <= np.percentile(means[telling], 70)))
     read = (_noise_and_light(intensities[index], mask[index], 10) for index in dim)
     sizes = [variance / light for variance, light in read if light] or [0.0]
     low, photon, high = np.percentile(sizes, [15, 40, 85])
-    few = np.median(means[dim]) < FEW_PHOTONS * photon
+    few = np.nanpercentile(means, 35) < FEW_PHOTONS * photon
     return float(photon) if few and high < PHOTON_SPREAD * low else 0.0
 
 

@@ -1,6 +1,7 @@
 """The order in which calibration takes in frames and frees parts of the instrument."""
 
 from collections.abc import Generator, Iterator
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from .fit import Fit, Part
 from .positions import align, keep_pose, keep_single_moves, level
 from .quality import frame_means, signed_square
 from .survey import BRIGHT, SLACK
+from .vortices import unwound
 
 # Frames of the first and second round. Near ones fix the pupil; far ones only cost time there.
 INNER, MIDDLE = 45, 110
@@ -28,6 +30,9 @@ SETTLED_GAIN, ATTEMPTS = 1.2, 4
 # Strong specimens settle slowly. The board's fit is repeated while it lowers the misfit by this
 # share, up to this many times in all.
 STILL_FALLING, BOARD_ROUNDS = 0.12, 8
+# A field without its vortices is kept if it leaves this share of the misfit. New ones may form, so
+# it is tried up to this many times.
+UNWOUND, UNWINDINGS = 0.985, 3
 # Sweeps impose a frame, noise and all, so they take only those this many times above their noise.
 CLEAR_OF_NOISE = 2
 # A frame lit within this many samples, and radii, of the pupil's rim may be half bright.
@@ -72,10 +77,11 @@ class Stages:
         )[rim]
         estimate.shaded |= rim
         yield from self._fit("Calibrating the gains", middle, [], SETTLING_STEPS, 0.3)
-        for _ in range(BOARD_ROUNDS):
-            gain = yield from self._fit("Calibrating the board", middle, shared, POSE_STEPS, 0.45)
-            if gain < STILL_FALLING:
+        yield from self._fit_board(middle, shared)
+        for _ in range(UNWINDINGS):
+            if not (yield from self._unwind(middle)):
                 break
+            yield from self._fit_board(middle, shared)
         posed = estimate.optics
         singly: list[Part] = ["terms", "moves", *self.extras]
         yield from self._fit("Calibrating single positions", middle, singly, SINGLE_STEPS, 0.6)
@@ -115,6 +121,29 @@ class Stages:
             changes = np.log(estimate.gains[dark] / before)
             if not len(dark) or abs(np.median(changes)) < np.log(SETTLED_GAIN):
                 return
+
+    def _fit_board(self, frames: np.ndarray, free: list[Part]) -> Iterator[Progress]:
+        for _ in range(BOARD_ROUNDS):
+            gain = yield from self._fit("Calibrating the board", frames, free, POSE_STEPS, 0.45)
+            if gain < STILL_FALLING:
+                return
+
+    def _unwind(self, frames: np.ndarray) -> Generator[Progress, None, bool]:
+        """Try the field without its vortices, and say whether that fits better and was kept."""
+        estimate = self.estimate
+        if (spectrum := unwound(estimate)) is None:
+            return False
+        before, least = deepcopy(estimate), min(Fit(estimate, frames).run(1))
+        estimate.spectrum = spectrum
+        for _ in range(2):
+            yield from self._sweep(frames)
+        misfits = []
+        for misfit in Fit(estimate, frames).run(round(POSE_STEPS * self.effort)):
+            misfits.append(misfit)
+            yield Progress("Calibrating the board", self.done, self.misfit)
+        if not (better := min(misfits) < UNWOUND * least):
+            vars(estimate).update(vars(before))
+        return better
 
     def _distances(self) -> np.ndarray:
         return np.asarray(np.hypot(*centres_in_radii(self.estimate.optics).T))

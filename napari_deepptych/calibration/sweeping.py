@@ -1,6 +1,6 @@
 """Fast effort: field and pupil together, from a fixed schedule of sweeps over a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cache
 from itertools import chain
 
@@ -8,12 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forward.batch import Batch, Frames, Group
+from ..forward.batch import Batch, Frames, Group, blocks
+from ..forward.model import TINY_POWER, shared_by_neighbours
 from ..optics.aberrations import stated_terms, transmission, with_terms_added
 from ..optics.instruments import CameraArray, Instrument, LedArray
 from .polynomials import zernike_polynomials
 from .pupils import TERMS
+from .quality import signed_square
 from .recording import INNER, INNER_GROUP, Recording
+from .residuals import JUDGED_FRAMES
 
 # Passes over the inner frames. The pupil settles in about six; more only improve slow phase.
 INNER_PASSES = 12
@@ -32,6 +35,8 @@ OUTER_GROUP = 6
 LAST_SHARE, LAST_LEAST = 0.5, 3 * INNER
 # It averages the frames that see a sample, beyond this many. Fewer calm noise, but fit less.
 AVERAGING = 2
+# Frames are taken to have at least this contrast, since on blank glass all detail is uneven light.
+LEAST_CONTRAST = 0.02
 DEGREE = 4  # that of the highest term
 
 
@@ -116,6 +121,40 @@ class Sweeps:
         """Each recording's instrument, with the pupil as found so far."""
         found = zip(self.recordings, self.terms.cpu().double().numpy(), strict=True)
         return [with_terms_added(one.optics, t) if t.any() else one.optics for one, t in found]
+
+
+def swept_pupil(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, device: torch.device
+) -> Generator[None, None, tuple[Instrument, float]]:
+    """One channel's instrument with the pupil that the inner passes find, and the `detail_left`."""
+    recording = Recording.of(signed_square(amplitudes), mask, optics, device)
+    sweeps = Sweeps([recording], fit_pupil=True)
+    for _ in sweeps.inner_passes():
+        yield
+    return sweeps.optics()[0], detail_left(sweeps.batch, [recording])[0]
+
+
+def detail_left(batch: Batch, recordings: Sequence[Recording]) -> list[float]:
+    """The unexplained share of each recording's central frames.
+
+    Frames that count little, such as those on the rim, were not meant to be explained.
+    """
+    weights = np.array([one.weights for one in recordings])
+    amplitudes, kept, _ = batch.frames
+    sums, count = [], min(JUDGED_FRAMES, amplitudes.shape[1])
+    for frames in blocks(count):
+        measured, counted = amplitudes[:, frames], None if kept is None else kept[:, frames]
+        details = (_detail(v, counted) for v in (batch.predict(frames).sub_(measured), measured))
+        sums.append(torch.stack([*details, measured.square().sum((2, 3))]))
+    left, whole, energy = (torch.cat(sums, 2).cpu().numpy() * weights[:, :count] ** 2).sum(2)
+    return list(left / np.maximum(whole, LEAST_CONTRAST**2 * energy + TINY_POWER))
+
+
+def _detail(frames: Tensor, kept: Tensor | None) -> Tensor:
+    if kept is None:
+        return shared_by_neighbours(frames - frames.mean((2, 3), keepdim=True))
+    means = (frames * kept).sum((2, 3), keepdim=True) / kept.sum((2, 3), keepdim=True)
+    return shared_by_neighbours((frames - means) * kept)
 
 
 def pupil_summary(found: Instrument) -> str:

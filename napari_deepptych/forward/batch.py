@@ -19,6 +19,9 @@ from .detectors import folds, to_frames, to_windows
 from .model import field_of, power, spectrum_of
 from .windows import add_at
 
+# Frames predicted at once: more take fewer calls and more memory.
+BLOCK = 8
+
 
 class Frames(NamedTuple):
     """What was measured, as ``amplitudes ≈ sqrt(|F⁻¹ P spectrum|² + floor)``."""
@@ -232,3 +235,8 @@ class Batch:
 
 def _taken(values: Tensor, index: Tensor) -> Tensor:
     return values.view(-1).gather(0, index.view(-1)).view(index.shape)
+
+
+def blocks(count: int) -> list[slice]:
+    """Split so many frames into those that are predicted at once."""
+    return [slice(first, min(first + BLOCK, count)) for first in range(0, count, BLOCK)]

@@ -11,20 +11,15 @@ from torch import Tensor
 
 from ..acquisition import Specimen
 from ..calibration.recording import Recording
-from ..calibration.residuals import JUDGED_FRAMES
-from ..calibration.sweeping import Sweeps
-from ..forward.batch import Batch
-from ..forward.model import TINY_POWER, shared_by_neighbours, without_piston
+from ..calibration.sweeping import Sweeps, detail_left
+from ..forward.batch import Batch, blocks
+from ..forward.model import without_piston
 from ..forward.residuals import Residuals
 from ..methods.problem import constrained
 from ..optics.instruments import Instrument
 
 # Residuals are summed over a grid of this spacing, unless a mask might leave nothing of it.
 JUDGED_STRIDE = 2
-# Frames predicted at once: more take fewer calls and more memory.
-BLOCK = 8
-# Frames are taken to have at least this contrast, since on blank glass all detail is uneven light.
-LEAST_CONTRAST = 0.02
 
 
 class Findings(NamedTuple):
@@ -52,7 +47,7 @@ def findings_of(sweeps: Sweeps, specimen: Specimen, upsample: int) -> list[Findi
     unknowns = reached * np.divide(batch.shape, batch.padded).prod() * (1 + (specimen == "complex"))
     fields, optics = _outward(sweeps, guarded, upsample), sweeps.optics()
     residuals = _residuals(batch)
-    unexplained = _unexplained(batch, np.array([one.weights for one in sweeps.recordings]))
+    unexplained = detail_left(batch, sweeps.recordings)
     return [
         Findings(
             fields[i],
@@ -85,7 +80,7 @@ def _residuals(batch: Batch) -> list[Residuals]:
     amplitudes, kept, _ = batch.frames
     stride = math.gcd(JUDGED_STRIDE, *batch.padded) if kept is None else 1
     sums = []
-    for frames in _blocks(amplitudes.shape[1]):
+    for frames in blocks(amplitudes.shape[1]):
         measured = amplitudes[:, frames, ::stride, ::stride].contiguous()
         left = batch.predict(frames, stride).sub_(measured)
         counts = left.new_full(left.shape[:2], math.prod(left.shape[2:]))
@@ -98,32 +93,9 @@ def _residuals(batch: Batch) -> list[Residuals]:
     return [Residuals(*one) for one in scaled.cpu().double().numpy()]
 
 
-def _unexplained(batch: Batch, weights: np.ndarray) -> list[float]:
-    """Frames that count little, such as those on the rim, were not meant to be explained."""
-    amplitudes, kept, _ = batch.frames
-    sums, count = [], min(JUDGED_FRAMES, amplitudes.shape[1])
-    for frames in _blocks(count):
-        measured, counted = amplitudes[:, frames], None if kept is None else kept[:, frames]
-        details = (_detail(v, counted) for v in (batch.predict(frames).sub_(measured), measured))
-        sums.append(torch.stack([*details, measured.square().sum((2, 3))]))
-    left, whole, energy = (torch.cat(sums, 2).cpu().numpy() * weights[:, :count] ** 2).sum(2)
-    return list(left / np.maximum(whole, LEAST_CONTRAST**2 * energy + TINY_POWER))
-
-
-def _detail(frames: Tensor, kept: Tensor | None) -> Tensor:
-    if kept is None:
-        return shared_by_neighbours(frames - frames.mean((2, 3), keepdim=True))
-    means = (frames * kept).sum((2, 3), keepdim=True) / kept.sum((2, 3), keepdim=True)
-    return shared_by_neighbours((frames - means) * kept)
-
-
 def _render(batch: Batch, index: int, recording: Recording) -> np.ndarray:
     frames = np.empty((len(recording.order), *batch.shape), np.float32)
-    for block in _blocks(len(frames)):
+    for block in blocks(len(frames)):
         intensities = batch.predict(block)[index].square_().sub_(recording.pedestal)
         frames[recording.order[block]] = intensities.clamp_(min=0).sqrt_().cpu().numpy()
     return frames * np.float32(recording.scale)
-
-
-def _blocks(count: int) -> list[slice]:
-    return [slice(first, min(first + BLOCK, count)) for first in range(0, count, BLOCK)]

@@ -103,12 +103,12 @@ def test_single_photons_are_no_spikes(bench, brightness):
 def test_saturated_hot_and_empty_are_masked_and_nothing_else(stack):
     frames = np.minimum(stack.frames, 30_000)
     frames[:, 7, 9] += np.where(frames.mean((1, 2)) < 5000, 900, 0)
-    frames[25] = 0
+    frames[[0, 25]] = 0
     spoilt = stack.replace(frames=frames)
     for finding in dp.check(spoilt).findings:
         spoilt = finding.apply(spoilt)
     bad = frames == 30_000
-    bad[:, 7, 9] = bad[25] = True
+    bad[:, 7, 9] = bad[[0, 25]] = True
     np.testing.assert_array_equal(spoilt.measured, ~bad)
 
 

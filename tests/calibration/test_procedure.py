@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 import napari_deepptych as dp
-from napari_deepptych.calibration import quality
+from napari_deepptych.calibration import procedure, quality
 from napari_deepptych.calibration.quality import wraps_around
+from napari_deepptych.calibration.survey import Survey
 
 GOOD = 0.03  # the bench's uncalibrated errors are 0.1 and more
 
@@ -81,6 +83,34 @@ def test_focus_is_found_with_a_single_bright_frame(bench):
     board = bench.board(grid=(5, 5), distance_mm=38)
     result = reconstruct(bench.record(board.replace(defocus_um=120), board))
     assert result.optics.defocus_um == pytest.approx(120, abs=8)
+
+
+def test_a_focus_that_the_survey_mistook_is_not_started_from(bench, stack, monkeypatch):
+    def misled(amplitudes, mask, optics):
+        yield
+        return Survey(optics, optics.replace(defocus_um=250))
+
+    monkeypatch.setattr(procedure, "survey", misled)
+    assert bench.error(reconstruct(stack, method="fp-tv").field) < GOOD
+
+
+def test_steps_of_nearly_half_a_wave_leave_no_vortices(bench):
+    noise = np.random.default_rng(3).normal(size=bench.field.shape)
+    raised = ndimage.gaussian_filter(noise, 6, mode="wrap") > 0.02
+    field = np.exp(3j * ndimage.gaussian_filter(1.0 * raised, 0.6))
+    result = reconstruct(bench.record(field=field), method="fp-tv")
+    assert bench.error(result.field, bench.middle(field)) < 0.12  # 0.08 is beyond the aperture
+
+
+def test_smooth_clear_cells_are_trusted_and_their_black_frames_kept(bench):
+    centres = np.zeros(bench.field.shape)
+    centres[*np.random.default_rng(0).integers(20, 124, (2, 10))] = 1
+    heights = ndimage.gaussian_filter(centres, 6)
+    stack = bench.record(field=np.exp(3j * heights / heights.max()), brightness=0.03)
+    assert not stack.frames.any((1, 2)).all()
+    report = reconstruct(stack, method="fp-tv").report
+    assert report.trusted, report.reason
+    assert None not in report.frame_misfits
 
 
 def test_single_leds_are_put_in_their_places(bench):

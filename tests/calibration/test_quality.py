@@ -52,6 +52,12 @@ def test_photons_are_counted_only_where_few_show_shot_noise_alone(
     assert photon_size(frames, np.isfinite(frames)) == pytest.approx(expected, rel=0.25)
 
 
+def test_photons_are_counted_although_the_darkest_frames_hold_hardly_any():
+    light = np.r_[np.full(20, 1e-3), np.geomspace(0.1, 3, 20)][:, None, None]
+    frames = 3.0 * np.random.default_rng(0).poisson(light, (40, 48, 48))
+    assert photon_size(frames, np.isfinite(frames)) == pytest.approx(3, rel=0.25)
+
+
 def test_read_noise_does_not_hide_the_border_of_faint_frames(bench):
     counts = bench.record(brightness=0.005, field=bench.field**0.5).frames
     frames = counts + np.random.default_rng(0).normal(0, 2, counts.shape)
