@@ -16,6 +16,7 @@ from .exponent import is_mistaken
 from .glare import glare
 from .quality import beyond_calibration, shows_light, signed_square
 from .residuals import EXACT, try_as_stated
+from .review import reviewed_survey
 from .survey import (
     BRIGHT,
     DARK,
@@ -24,7 +25,6 @@ from .survey import (
     Survey,
     contradiction,
     relative_brightness,
-    survey,
 )
 
 # Below this overlap of neighbouring pupils, the phase is poorly determined.
@@ -115,7 +115,7 @@ def checking(acquisition: Acquisition) -> Generator[None, None, Check]:
     ):
         found, exact = Survey(optics), True
     else:
-        found = yield from survey(amplitudes, mask, optics)
+        found = yield from reviewed_survey(amplitudes, mask, optics)
     findings, blemishes = [*_geometry(found), *_sampling(acquisition, optics)], []
     if not found.contradiction:
         if not exact and not scant:

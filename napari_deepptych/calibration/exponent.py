@@ -11,10 +11,8 @@ import numpy as np
 import scipy.fft
 import torch
 
-from ..optics.aberrations import stated_terms
 from ..optics.instruments import CameraArray, Instrument, Pupils
 from .estimate import Estimate, guarded_shape
-from .pupils import TERMS
 from .quality import filled, structure
 from .residuals import innermost, unexplained
 from .stages import Stages
@@ -70,7 +68,6 @@ def _squares_fit(
     if not values.any((1, 2)).all():
         return False
     values = np.abs(values) / values.max()
-    cameras = cameras.replace(zernike_rad=tuple(stated_terms(optics, TERMS)))
     stated = yield from _predicted(values, mask, cameras)
     other = np.sqrt((yield from _predicted(values**2, mask, cameras)))
     left, other_left = (np.square(one - values)[mask].sum() for one in (stated, other))

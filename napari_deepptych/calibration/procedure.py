@@ -16,8 +16,9 @@ from .conclusions import doubt, held_out, left_by, summary
 from .estimate import Estimate, guarded_shape
 from .quality import beyond_calibration, signed_square, wraps_around
 from .residuals import EXACT, try_as_stated
+from .review import reviewed_survey
 from .stages import Stages
-from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness, survey
+from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness
 from .sweeping import pupil_summary, swept_pupil
 
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
@@ -25,9 +26,6 @@ WORTHWHILE = 0.5
 EFFORT = {"standard": 1.0, "thorough": 2.5}
 # The bright field places pupils to about this many radii; smaller changes are left to the fit.
 SURVEY_PRECISION = 0.025
-# Strong phase misleads the survey, which takes the specimen for weak. Sweeps then leave more than
-# this of the detail, and from the stated instrument less than this share as much.
-MISLED, CLEARLY_LESS = 0.02, 0.7
 
 
 class Calibration:
@@ -77,7 +75,7 @@ class Calibration:
             return
         found = Survey(stated)
         if self.settings.search:
-            found = yield from _reported(survey(*self._channel(self.middle)))
+            found = yield from _reported(reviewed_survey(*self._channel(self.middle)))
         if found.contradiction:
             raise InputError(f"{found.contradiction} None of the usual orders fits either.")
         described = self.acquisition
@@ -141,7 +139,7 @@ class Calibration:
 
     def _refine(self, found: Survey) -> Iterator[Progress]:
         count, shape = self.acquisition.channels, self.acquisition.frame_shape
-        starts, middle = [], (yield from _reported(self._starting_point(found, self.middle)))
+        starts, middle = [], _starting_point(found)
         for index in range(count):
             amplitudes, mask, stated = self._channel(index)
             start = middle
@@ -149,9 +147,8 @@ class Calibration:
                 start = middle.replace(wavelength_nm=stated.wavelength_nm)
             # Colours focus differently. In a mosaic, red and blue are too sparse to show how.
             if index != self.middle and self.settings.search and self.acquisition.bayer is None:
-                own = yield from _reported(survey(amplitudes, mask, stated, rivals=False))
-                if own.confirmed:
-                    start = yield from _reported(self._starting_point(own, index))
+                own = yield from _reported(reviewed_survey(amplitudes, mask, stated, rivals=False))
+                start = _starting_point(own) if own.confirmed else start
             starts.append(start)
         padded = guarded_shape(starts, shape)
         for index, start in enumerate(starts):
@@ -167,18 +164,6 @@ class Calibration:
                 self.misfit = progress.misfit
                 yield progress._replace(fraction=(index + progress.fraction) / count)
             estimate.take_all(amplitudes, mask)
-
-    def _starting_point(self, found: Survey, channel: int) -> Generator[None, None, Instrument]:
-        """The survey's instrument, unless sweeps from the stated one explain clearly more."""
-        if found.tuned is None:
-            return found.optics
-        amplitudes, mask, _ = self._channel(channel)
-        surveyed = _where_clear(found.tuned, found.optics)
-        _, left = yield from swept_pupil(amplitudes, mask, surveyed, self.device)
-        if left < MISLED:
-            return surveyed
-        swept, least = yield from swept_pupil(amplitudes, mask, found.optics, self.device)
-        return swept if least < CLEARLY_LESS * left else surveyed
 
     def _conclude(self, left_as_stated: float) -> None:
         amplitudes, mask, stated = self._channel(self.middle)
@@ -216,10 +201,12 @@ def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None,
     return relayed(steps, lambda _: Progress("Checking the geometry", 0.0, 1.0))
 
 
-def _where_clear(surveyed: Instrument, optics: Instrument) -> Instrument:
+def _starting_point(found: Survey) -> Instrument:
     """The bright field's aberration, and its positions where they clearly differ."""
-    tuned, stated = surveyed.pupils((1, 1)), optics.pupils((1, 1))
+    if found.tuned is None:
+        return found.optics
+    tuned, stated = found.tuned.pupils((1, 1)), found.optics.pupils((1, 1))
     near = stated.distances <= max(1, stated.distances.min())
     moves = (tuned.centres - stated.centres)[near] / stated.radii
     change = max(np.hypot(*moves.T).mean(), *np.abs(tuned.radii / stated.radii - 1))
-    return surveyed if change > SURVEY_PRECISION else placed_like(surveyed, optics)
+    return found.tuned if change > SURVEY_PRECISION else placed_like(found.tuned, found.optics)

@@ -160,19 +160,26 @@ def _by_trial(
 ) -> Generator[None, None, Survey]:
     """Search focus and the four square orientations, without the bright field's help."""
     trials: list[tuple[float, float | None, Instrument, str | None]] = []
-    for mirrored, angle in [(False, 0), (False, 90), (True, 0), (True, 90)][: 4 if rivals else 1]:
-        turned, cause, handicap = optics, None, 1.0
-        if mirrored or angle:
-            turned = rearranged(optics, matrix=_orientation(mirrored, angle))
-            cause, handicap = _contradicted(_orientation_in_words(mirrored, angle)), TRIAL_LEAD
+    for turned, cause in square_orientations(optics, rivals):
         left, defocus = yield from try_focus(amplitudes, mask, turned)
         if not trials or (defocus is not None and left < TRIAL_CEILING):
+            handicap = TRIAL_LEAD if cause else 1.0
             trials.append((max(left, TRIAL_FLOOR) * handicap, defocus, turned, cause))
     _, defocus, turned, cause = min(trials, key=lambda trial: trial[0])
     if defocus is None or optics.pupil is not None:
         return Survey(turned, correction=cause)
     tuned = with_terms_added(turned, defocus - stated_terms(turned, 1))
     return Survey(turned, tuned, cause)
+
+
+def square_orientations(
+    optics: Instrument, rivals: bool
+) -> Iterator[tuple[Instrument, str | None]]:
+    """The stated board, and as `rivals` that board turned, flipped and swapped, in words too."""
+    yield optics, None
+    for mirrored, angle in [(False, 90), (True, 0), (True, 90)] if rivals else ():
+        cause = _contradicted(_orientation_in_words(mirrored, angle))
+        yield rearranged(optics, matrix=_orientation(mirrored, angle)), cause
 
 
 def relative_brightness(intensities: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -37,6 +37,9 @@ LAST_SHARE, LAST_LEAST = 0.5, 3 * INNER
 AVERAGING = 2
 # Frames are taken to have at least this contrast, since on blank glass all detail is uneven light.
 LEAST_CONTRAST = 0.02
+# Of the central frames' detail, sweeps leave up to 0.12 of real stacks, and 0.18 or more if their
+# board is mirrored.
+MOST_DETAIL_LEFT = 0.17
 DEGREE = 4  # that of the highest term
 
 

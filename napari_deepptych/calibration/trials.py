@@ -9,8 +9,10 @@ import torch
 from ..forward.model import Model
 from ..forward.sweeps import flat_spectrum, sweep
 from ..forward.windows import Windows
+from ..optics.aberrations import stated_terms
 from ..optics.instruments import CameraArray, Instrument
 from .bright_field import FOCUS_REACH_RAD
+from .pupils import TERMS
 from .residuals import innermost, unexplained
 
 # Frames, their side and the sweeps of one trial: more tell rivals apart better, and take longer.
@@ -24,13 +26,16 @@ FEWEST_FRAMES, DISTINCT = 5, 0.75
 def cut_out(
     amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, frames: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, CameraArray]:
-    """The middle of some frames and of their mask, and their pupils without aberration."""
+    """The middle of some frames and of their mask, and their pupils with Zernike terms alone."""
     whole = np.array(mask.shape[1:])
     rows, columns = shape = np.minimum(whole, SIDE)
     top, left = (whole - shape) // 2
     middle = frames, slice(top, top + rows), slice(left, left + columns)
     centres, radii = (values * shape / whole for values in optics.pupils(tuple(whole)))
-    cameras = CameraArray(centres_px=centres[frames], aperture_px=tuple(2 * radii))
+    terms = tuple(stated_terms(optics, TERMS))
+    cameras = CameraArray(
+        centres_px=centres[frames], aperture_px=tuple(2 * radii), zernike_rad=terms
+    )
     return amplitudes[middle], mask[middle], cameras
 
 

@@ -13,7 +13,7 @@ from ..acquisition import Acquisition, Specimen
 from ..calibration.procedure import in_all_colours, require_order
 from ..calibration.quality import SMALLEST_SIDE, frame_counts, signed_square
 from ..calibration.recording import Recording
-from ..calibration.sweeping import Sweeps, pupil_summary
+from ..calibration.sweeping import MOST_DETAIL_LEFT, Sweeps, pupil_summary
 from ..optics.aberrations import centred_pupils
 from ..progress import Progress
 from ..result import Reconstruction
@@ -26,9 +26,6 @@ Item = TypeVar("Item")
 
 # Sweeps slow down with the share of a frame that is masked; below this, a descent does better.
 LEAST_KEPT = 0.75
-# Of the central frames' detail, sweeps leave up to 0.12 of real stacks, and 0.18 or more if their
-# board is mirrored.
-MOST_DETAIL_LEFT = 0.17
 # Whoever sets one of these asks for the descent, which alone can follow it.
 DESCENT_SETTINGS = {
     "steps",

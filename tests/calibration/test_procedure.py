@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 import napari_deepptych as dp
-from napari_deepptych.calibration import procedure, quality
+from napari_deepptych.calibration import quality, review
 from napari_deepptych.calibration.quality import wraps_around
 from napari_deepptych.calibration.survey import Survey
 
@@ -86,11 +86,11 @@ def test_focus_is_found_with_a_single_bright_frame(bench):
 
 
 def test_a_focus_that_the_survey_mistook_is_not_started_from(bench, stack, monkeypatch):
-    def misled(amplitudes, mask, optics):
+    def misled(amplitudes, mask, optics, rivals):
         yield
         return Survey(optics, optics.replace(defocus_um=250))
 
-    monkeypatch.setattr(procedure, "survey", misled)
+    monkeypatch.setattr(review, "survey", misled)
     assert bench.error(reconstruct(stack, method="fp-tv").field) < GOOD
 
 
