@@ -205,6 +205,12 @@ class Estimate:
         rows, columns = (side * self.upsample for side in self.frame_shape)
         return field_of(self.spectrum)[0, :rows, :columns]
 
+    def extended(self, interior: np.ndarray) -> Tensor:
+        """A field in which each half of the guard band repeats the border that it adjoins."""
+        guards = np.subtract(self.spectrum.shape[1:], interior.shape)
+        field = np.pad(interior, np.transpose([guards // 2, guards - guards // 2]), "edge")
+        return self.spectrum.new_tensor(np.roll(field, -(guards // 2), (0, 1))[None])
+
     def resampled(self, upsample: int) -> Self:
         """The same estimate with another number of object pixels per frame pixel."""
         spectrum = self.spectrum

@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from ..forward.model import Model
+from ..forward.model import Model, spectrum_of
 from ..forward.sweeps import sweep
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii
@@ -15,7 +15,9 @@ from .estimate import Estimate
 from .fit import Fit, Part
 from .positions import align, keep_pose, keep_single_moves, level
 from .quality import frame_means, signed_square
+from .recording import Recording
 from .survey import BRIGHT, SLACK
+from .sweeping import Sweeps
 from .vortices import unwound
 
 # Frames of the first and second round. Near ones fix the pupil; far ones only cost time there.
@@ -108,14 +110,16 @@ class Stages:
 
     def first_round(self, frames: np.ndarray, free: list[Part]) -> Iterator[Progress]:
         """Fit these frames, their gains and some parts of the instrument, from a blank specimen."""
-        estimate, blank = self.estimate, self.estimate.spectrum
+        estimate = self.estimate
         lit = self.bright & (self._distances() < 1)
-        estimate.gains[lit] = np.sqrt(np.abs(self.means[lit])) / float(blank.abs().max())
+        estimate.gains[lit] = np.sqrt(np.abs(self.means[lit])) / float(
+            estimate.spectrum.abs().max()
+        )
         dark = frames[~lit[frames]]
         for _ in range(ATTEMPTS):
-            estimate.spectrum, before = blank.clone(), estimate.gains[dark]
-            for _ in range(2):
-                yield from self._sweep(frames)
+            before = estimate.gains[dark]
+            yield from self._start_afresh()
+            yield from self._sweep(frames)
             yield from self._fit("Calibrating the gains", frames, [], SETTLING_STEPS, 0.05)
             yield from self._fit("Calibrating the pupil", frames, free, INNER_STEPS, 0.2)
             changes = np.log(estimate.gains[dark] / before)
@@ -162,15 +166,33 @@ class Stages:
             values[new] = np.median(values[known[-8:]])
         yield from self._sweep(new)
 
+    def _start_afresh(self) -> Iterator[Progress]:
+        """Begin with fast effort's inner passes. Short of slow phase, a fit lowers the gains."""
+        estimate, (rows, columns) = self.estimate, self.estimate.frame_shape
+        mask = estimate.mask[:, :rows, :columns]
+        light = self._coherent(slice(None))[:, :rows, :columns] * mask
+        device, upsample = estimate.spectrum.device, estimate.upsample
+        recording = Recording.of(light, mask, estimate.optics, device, cut_out=True)
+        sweeps = Sweeps([recording], fit_pupil=False)
+        for _ in sweeps.inner_passes():
+            yield Progress("First estimate", self.done, self.misfit)
+        field = sweeps.batch.fields(upsample)[0, : rows * upsample, : columns * upsample]
+        estimate.spectrum = spectrum_of(estimate.extended(recording.scale * field.cpu().numpy()))
+
+    def _coherent(self, frames: np.ndarray | slice) -> np.ndarray:
+        """The intensities of some frames without their stray light, and at a gain of 1."""
+        estimate = self.estimate
+        stray, gains = (
+            v[frames, None, None].astype("f") for v in (estimate.backgrounds, estimate.gains)
+        )
+        return np.asarray((signed_square(estimate.amplitudes[frames]) - stray).clip(0) / gains**2)
+
     def _sweep(self, frames: np.ndarray) -> Iterator[Progress]:
         estimate, frames = self.estimate, frames[self.clear[frames]]
         if len(frames):
-            light = (
-                signed_square(estimate.amplitudes[frames])
-                - estimate.backgrounds[frames, None, None]
+            model = Model(
+                estimate.windows(frames), self._coherent(frames) ** 0.5, estimate.mask[frames]
             )
-            coherent = np.sqrt(np.maximum(light, 0)) / estimate.gains[frames, None, None]
-            model = Model(estimate.windows(frames), coherent.astype("f"), estimate.mask[frames])
             for _ in sweep(model, estimate.spectrum):
                 yield Progress("First estimate", self.done, self.misfit)
 

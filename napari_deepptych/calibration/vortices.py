@@ -20,11 +20,7 @@ def unwound(estimate: Estimate) -> Tensor | None:
     if not (np.abs(np.diff(down, axis=1) - np.diff(across, axis=0)) > np.pi).any():
         return None
     turn = np.exp(1j * (_integrated(down, across) - np.angle(interior)))
-    # Each half of the guard band turns with the border that it adjoins.
-    guards = np.subtract(estimate.spectrum.shape[1:], interior.shape)
-    turn = np.pad(turn, np.transpose([guards // 2, guards - guards // 2]), "edge")
-    turn = np.roll(turn, -(guards // 2), (0, 1))
-    return spectrum_of(field_of(estimate.spectrum) * estimate.spectrum.new_tensor(turn))
+    return spectrum_of(field_of(estimate.spectrum) * estimate.extended(turn))
 
 
 def _integrated(down: np.ndarray, across: np.ndarray) -> np.ndarray:
