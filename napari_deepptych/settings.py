@@ -170,6 +170,12 @@ class TrainingSettings(Computation):
         default=False,
         description="Train a general prior in bfloat16: faster only on hardware that has it.",
     )
+    workers: int = Field(
+        default=0,
+        ge=0,
+        le=64,
+        description="Processes that simulate stacks for a general prior. A GPU needs many.",
+    )
     credit: str = Field(
         default="", description="Source and licence of the images, stored in the prior's file."
     )

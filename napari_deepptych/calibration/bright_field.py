@@ -111,7 +111,8 @@ class BrightField:
             return left(edge, values) * (1 + strain / (len(stated) - 2))
 
         for edge in (WIDE_EDGE, NARROW_EDGE):
-            yield from lbfgs(partial(loss, edge), unknowns, REFINING_STEPS, 1e-3)
+            for _ in lbfgs(partial(loss, edge), unknowns, REFINING_STEPS, 1e-3):
+                yield
         centres, radius = placed(unknowns)
         score = 1 - float(left(NARROW_EDGE, unknowns))
         return Guess(centres.double().numpy(), unknowns["terms"].numpy(), score, float(radius))

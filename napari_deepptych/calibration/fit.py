@@ -71,6 +71,7 @@ class Fit:
         self.stray = self._tensor(np.sqrt(estimate.backgrounds[frames, None, None]) * weights)
         self.shading = self._tensor(estimate.shading[frames] * weights)
         self.shaded = estimate.shaded[frames]
+        self.shadable = self._tensor(self.shaded[:, None, None])
         self.shades = [self._tensor(waves) for waves in estimate.shades()]
         self.pose = self._tensor(pose_moves(estimate.optics)[frames])
         weighted = estimate.amplitudes[frames] * weights.astype(np.float32)
@@ -119,8 +120,8 @@ class Fit:
         for name, stiffness in self.stiffness.items():
             self.units[name] = (self.curvatures[name] + stiffness).rsqrt()
         least, kept = np.inf, (self.residuals, self.slow)
-        for _ in lbfgs(self.loss, unknowns, steps):
-            if (misfit := float(self.residuals.sum())) < least:  # other steps are taken back
+        for seen in lbfgs(self.loss, unknowns, steps, watched=lambda: self.residuals.sum()):
+            if (misfit := seen.item()) < least:  # other steps are taken back
                 least, kept = misfit, (self.residuals.clone(), self.slow.clone())
             yield (least / self.energy) ** 0.5
         self.residuals, self.slow = kept
@@ -168,7 +169,7 @@ class Fit:
             spectrum,
             (self.gains * changes["gains"].exp()).square(),
             (self.stray + changes["backgrounds"]).square() + TINY_POWER,
-            self.shading + changes["shading"] * self._tensor(self.shaded)[:, None, None],
+            self.shading + changes["shading"] * self.shadable,
             rims,
             pupil,
         )

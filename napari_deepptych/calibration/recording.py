@@ -99,7 +99,7 @@ class Recording:
         else:
             background = 0.0
 
-        amplitudes = torch.from_numpy(intensities[used]).to(device)
+        amplitudes = torch.from_numpy(intensities).to(device)[used]
         amplitudes.mul_(1 / (level or 1)).add_(pedestal)
         whole = (frame_counts(mask)[used] == mask[0].size).all()
         return cls(

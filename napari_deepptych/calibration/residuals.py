@@ -66,5 +66,6 @@ def try_as_stated(
         left = unexplained(amplitudes, model.render(spectrum(unknowns)[0]), mask)
         if left < EXACT or not remaining or (left > PROMISING and not periodic):
             break
-        yield from lbfgs(lambda values: model.misfit(spectrum(values)), unknowns, STEPS)
+        for _ in lbfgs(lambda values: model.misfit(spectrum(values)), unknowns, STEPS):
+            yield
     return left if periodic or left < EXACT else np.inf

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .hessian import InverseHessian, chosen, dots, uploaded
+from .replay import replayed
 
 Unknowns = dict[str, Tensor]
 Loss = Callable[[Unknowns], Tensor]
@@ -15,16 +16,26 @@ SUFFICIENT_DECREASE = 1e-4
 MAX_BACKTRACKS = 8
 # The gain that `tolerance` is held against is that of this many steps.
 RECENT = 10
+# Recording an evaluation for replay costs about two, and pays from this many steps on.
+REPLAYED_STEPS = 8
 
 
 def lbfgs(
-    loss: Loss, unknowns: Unknowns, steps: int, tolerance: float = 0.0, members: int = 1
-) -> Iterator[None]:
+    loss: Loss,
+    unknowns: Unknowns,
+    steps: int,
+    tolerance: float = 0.0,
+    members: int = 1,
+    *,
+    watched: Callable[[], Tensor] | None = None,
+    replay: bool = True,
+) -> Iterator[np.ndarray]:
     """Minimise ``loss(unknowns).sum()``, keeping the best point so far in `unknowns`.
 
     The unknowns are real tensors, best scaled so that the loss has a curvature of about 1.
     It stops after `steps` evaluations, or when ten steps gain less than `tolerance` of the loss.
-    Each evaluation is followed by one read from the device, of all that the next step needs.
+    Each evaluation is followed by one read from the device: of all that the next step needs, and
+    of what is `watched`, which is yielded. To `replay` it, `loss` must be fit for `replayed`.
     Several `members`, along the first axis of the unknowns and the loss, descend independently.
     """
     shapes = {name: value.shape for name, value in unknowns.items()}
@@ -37,27 +48,31 @@ def lbfgs(
     def joined(parts: Iterable[Tensor]) -> Tensor:
         return torch.cat([part.reshape(members, -1) for part in parts], 1)
 
-    def evaluate(point: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate(point: Tensor) -> tuple[Tensor, ...]:
         leaves = {name: value.requires_grad_() for name, value in parted(point).items()}
         with torch.enable_grad():  # type: ignore[no-untyped-call]
             totals = loss(leaves).reshape(members, -1).sum(1, keepdim=True)
         slopes = torch.autograd.grad(totals, list(leaves.values()), ones)
-        return totals.detach(), joined(slopes)
+        shown = (watched() if watched else totals).detach().view(members, -1)
+        return totals.detach(), joined(slopes), shown
 
     point = joined(unknowns.values()).detach()
     ones = point.new_ones(members, 1)
-    totals, gradient = evaluate(point)
-    values, steepness = _read([totals, dots(gradient, gradient)]).T
+    totals, gradient, shown = evaluate(point)
+    read, seen = _read([totals, dots(gradient, gradient)], shown)
+    values, steepness = read.T
     hessian, searches = InverseHessian(point), [_Search(value, tolerance) for value in values]
     # No loss here is negative, which bounds a sensible first step.
     direction = gradient * -uploaded(np.minimum(1, abs(values) / (steepness + 1e-30)), point)
-    yield
+    yield seen
+    again = replayed(evaluate, point) if replay and steps >= REPLAYED_STEPS else evaluate
     for _ in range(steps - 1):
         trial = point + direction
-        totals, new_gradient = evaluate(trial)
+        totals, new_gradient, shown = again(trial)
         change = new_gradient - gradient
         pairs = (direction, gradient), (direction, change), (change, change), (change, new_gradient)
-        read = _read([totals, *(dots(*pair) for pair in pairs), hessian.dots_with(new_gradient)])
+        products = *(dots(*pair) for pair in pairs), hessian.dots_with(new_gradient)
+        read, seen = _read([totals, *products], shown)
         shares = [s.share(*row) for s, row in zip(searches, read[:, :2].tolist(), strict=True)]
         taken, shrink = np.equal(shares, 1), None
         if not taken.all():
@@ -70,11 +85,12 @@ def lbfgs(
         direction = direction if shrink is None else chosen(taken, direction, shrink)
         if all(search.ended for search in searches):
             return
-        yield
+        yield seen
 
 
-def _read(columns: list[Tensor]) -> np.ndarray:
-    return torch.cat(columns, 1).cpu().numpy().astype(float)
+def _read(columns: list[Tensor], shown: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    read = torch.cat([*columns, shown], 1).cpu().numpy().astype(float)
+    return read[:, : -shown.shape[1]], read[:, -shown.shape[1] :]
 
 
 class _Search:

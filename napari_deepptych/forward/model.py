@@ -90,7 +90,7 @@ class Model:
     ) -> None:
         self.shot_variance = shot_variance
         self.all_windows, self.shape = windows, windows.shape
-        self.mask, self._recorded = mask, (amplitudes, backgrounds)
+        self.amplitudes, self.mask, self._stated_backgrounds = amplitudes, mask, backgrounds
         self.device = windows.index.device
         self.frame_shape = mask.shape[1], mask.shape[2]
         counts = np.array([np.count_nonzero(frame) for frame in mask])
@@ -115,13 +115,13 @@ class Model:
         if not mask.any():
             raise InputError("There are too few samples to set some aside. Turn examine off.")
         backgrounds = self.all_backgrounds()
-        return Model(self.all_windows, self._recorded[0], mask, backgrounds, self.shot_variance)
+        return Model(self.all_windows, self.amplitudes, mask, backgrounds, self.shot_variance)
 
     def all_backgrounds(self) -> np.ndarray | None:
         """The background of every frame, used or not."""
         if self.backgrounds is None:
             return None
-        levels = np.array(self._recorded[1])
+        levels = np.array(self._stated_backgrounds)
         levels[self.used] = self.backgrounds.flatten().cpu().numpy()
         return levels
 

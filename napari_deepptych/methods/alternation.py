@@ -3,17 +3,16 @@
 Every operation is differentiable, so the network is trained through whole reconstructions.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ..forward.model import field_of, power, spectrum_of
+from ..forward.model import Model, field_of, power, spectrum_of
 from ..priors.restorer import NEARBY_PX, Question, Restorer, blurred, viewed
-from .free_field import FreeField
-from .objective import LEAST_SOFTNESS
+from .outset import Outset
 
 # Rounds, and descent steps in each: with samples to spare, and with few.
 AMPLE, SCARCE = (5, 3), (15, 6)
@@ -24,35 +23,22 @@ Evaluation = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class Alternation:
-    """The state between rounds, from an estimate by FP + (TV).
+    """The state between rounds.
 
-    Fields are (1, rows, columns), and divided by `size`, their RMS modulus. The network looks at
-    them in each of `views`, and remembers what it saw in each.
+    Fields are (batch, rows, columns), and divided by their size. The network looks at them in
+    each of `views`, and remembers what it saw in each.
     """
 
-    def __init__(self, estimate: FreeField, views: Sequence[int]) -> None:
-        self.problem = problem = estimate.objective.problem
-        self.passband, variance = estimate.passband, estimate.objective.variance
-        field, model = estimate.field().to(torch.cfloat), problem.models[0]
-        self.size = math.sqrt(power(field[:, *problem.interior]).mean())
-        self.anchor = self.fitted = field / self.size
-        # The noise that reaches a pixel.
-        self.noise = math.sqrt(variance / problem.density) / self.size
-        self.remaining, self.steps = AMPLE if problem.ample else SCARCE
+    def __init__(self, outset: Outset, views: Sequence[int]) -> None:
+        self.outset, self.model, self.stiffness = outset, outset.model, outset.fields.stiffness
+        self.anchor = self.fitted = outset.fields.values
+        self.remaining, self.steps = AMPLE if outset.ample else SCARCE
         self.memories: dict[int, Tensor | None] = dict.fromkeys(views)
-        self.model = self._calibrated = model
-        self._softness = LEAST_SOFTNESS * math.sqrt(variance)
-        # By how much the misfit's curvature exceeds its coverage. Gaps between samples raise it.
-        measured = model.samples / (len(model.used) * math.prod(model.frame_shape) * problem.filled)
-        self.stiffness = model.counts.new_tensor(min(1 / measured, 1 + 2 / problem.redundancy))
-        self.roughness = model.roughness(spectrum_of(field))
-        self._instrument = self._described()
 
     @property
     def conditions(self) -> Tensor:
-        """(1, CONDITIONS): the noise, the instrument, and how near the end is."""
-        numbers = [math.log(self.noise + 0.002) + 3.5, *self._instrument, 1 / self.remaining]
-        return self.stiffness.new_tensor([numbers])
+        """(batch, CONDITIONS): the noise, the instrument, and how near the end is."""
+        return pad(self.outset.fields.conditions, (0, 1), value=1 / self.remaining)
 
     @property
     def strain(self) -> float:
@@ -60,30 +46,32 @@ class Alternation:
         return float(blurred(power(self.fitted - self.anchor), NEARBY_PX).real.abs().max()) ** 0.5
 
     def evaluation(self) -> Evaluation:
-        """From a spectrum to the misfit and half its gradient, under the present model."""
-        counted = self.model.shot_variance > 0
-        return partial(self.model.misfit_and_slope, softness=self._softness, counted=counted)
+        """From spectra to the misfit and half its gradient, under the present model."""
+        return partial(_evaluated, self.model, self.outset)
 
     def descend(self, network: Restorer) -> Iterator[Tensor]:
         """Take heavy-ball steps on L(x) + λ‖x − anchor‖², yielding L before each."""
-        problem, start = self.problem, spectrum_of(self.anchor) * self.passband
+        outset, fields = self.outset, self.outset.fields
+        start = spectrum_of(self.anchor) * fields.passband
         # As in `Problem.refit_backgrounds`, but a round may give up what the one before has found.
-        self.model = self.model.with_backgrounds_for(self.size * start.detach(), self._calibrated)
+        self.model = self.model.with_backgrounds_for(
+            _modelled(start.detach(), outset), outset.model
+        )
         evaluate = self.evaluation()
         pull, stride, momentum = network.descent(self.conditions)
-        pull = pull * (problem.density * start.numel())
-        curvature = problem.coverage + pull
-        reach = self.passband * stride / curvature
+        curvature = fields.coverage + pull
+        reach = fields.passband * stride / curvature
         change = step = before = torch.zeros_like(start)
         for index in range(self.steps):
-            misfit, slope = evaluate(self.size * (start + change))
-            if problem.specimen == "amplitude":
-                slope = spectrum_of(field_of(slope).real)
-            slope = slope / self.size + pull * change
+            misfit, slope = evaluate(start + change)
+            if outset.any_real:
+                slope = spectrum_of(self._allowed(field_of(slope)))
+            slope = slope + pull * change
             with torch.no_grad():  # type: ignore[no-untyped-call]
                 if index:  # a step that proves too long shortens all later ones
                     turned, moved = power(slope - before) / curvature, power(step) * curvature
-                    self.stiffness = self.stiffness.fmax((turned.sum() / moved.sum()).sqrt())
+                    ratio = turned.sum((1, 2), keepdim=True) / moved.sum((1, 2), keepdim=True)
+                    self.stiffness = self.stiffness.fmax(ratio.sqrt())
             step, before = momentum * step - reach / self.stiffness * slope, slope
             change = change + step
             yield misfit
@@ -108,30 +96,30 @@ class Alternation:
         self.anchor[:, :rows, :columns] = torch.stack(drawings).mean(0)[
             :, edge : edge + rows, edge : edge + columns
         ]
-        if self.problem.specimen == "amplitude":
-            self.anchor = self.anchor.real.to(torch.cfloat)
+        if self.outset.any_real:
+            self.anchor = self._allowed(self.anchor)
         self.memories = {view: memory for view, (_, memory) in answers.items()}
         self.remaining -= 1
 
     def _shown(self) -> tuple[int, int, int]:
         """The interior's size, and the edge around it: the network knows nothing of guard bands."""
         whole = self.fitted[0]
-        rows, columns = whole[self.problem.interior].shape
+        rows, columns = whole[self.outset.interior].shape
         spare = min(len(whole) - rows, whole.shape[1] - columns)
         return rows, columns, min(GUARD_EDGE_PX, spare // 2)
 
-    def _described(self) -> list[float]:
-        problem, model = self.problem, self.problem.models[0]
-        band = model.coverage.numel()
-        seen = model.coverage[model.coverage > 0]
-        values = [
-            math.log(problem.redundancy) / 2,
-            2 * len(seen) / band - 1,
-            math.log(25 * math.prod(model.windows.size) / band),
-            math.log(float(model.coverage[0, 0] / seen.mean()) + 0.01) / 2,
-            problem.specimen == "amplitude",
-            problem.specimen == "phase",
-            problem.shot_variance > 0,
-            3 * self.roughness,
-        ]
-        return [min(max(value, -3), 3) for value in values]
+    def _allowed(self, fields: Tensor) -> Tensor:
+        return torch.where(self.outset.fields.real, fields.real.to(torch.cfloat), fields)
+
+
+def _modelled(spectra: Tensor, outset: Outset) -> Tensor:
+    """The spectra as the model takes them: at their own size, and end to end."""
+    return (outset.fields.size * spectra).flatten(0, 1)[None]
+
+
+def _evaluated(model: Model, outset: Outset, spectra: Tensor) -> tuple[Tensor, Tensor]:
+    """The slope is in units in which a typical frequency has a curvature of 1."""
+    misfit, slope = model.misfit_and_slope(
+        _modelled(spectra, outset), outset.softness, counted=model.shot_variance > 0
+    )
+    return misfit, slope.view_as(spectra) / (outset.fields.size * outset.fields.density)

@@ -13,6 +13,7 @@ from .alternation import Alternation
 from .aperture import fading, skipped
 from .free_field import FreeField
 from .objective import Objective
+from .outset import Outset
 from .problem import Problem, Step
 
 START_SHARE = 0.4
@@ -52,12 +53,13 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
     beyond = problem.settings.extrapolate
     drawn = fading(estimate.passband, windows, skipped(windows) if beyond is None else beyond)
     estimate.passband = drawn.ceil()
-    turns = Alternation(estimate, views)
+    outset, noise, roughness = Outset.of(estimate)
+    turns, size = Alternation(outset, views), outset.fields.size
     first, rounds, misfit = turns.anchor, turns.remaining, objective.misfit
     if power(first[:, *problem.interior]).max() >= HIGHEST_PEAK**2:
         problem.notes.append("The field is nearly all black, so FP + (TV) was used.")
         return
-    if turns.noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
+    if noise < EXACT_NOISE and problem.redundancy > EXACT_REDUNDANCY:
         return
     strains = []
     for index in range(rounds):
@@ -72,12 +74,12 @@ def solve(problem: Problem, network: Restorer, extra_tv_share: float) -> Iterato
             yield from (step._replace(fraction=fraction) for step in fp_tv.solve(problem))
             return
         turns.accept({view: network(*turns.question(view)) for view in views})
-        estimate.restart(turns.size * turns.anchor)
+        estimate.restart(size * turns.anchor)
         problem.models = [turns.model]
-    exact = sure or (brief and turns.roughness < ROUGH)
-    anchor = turns.size * turns.anchor.lerp(first, 0.0 if exact else HEDGE)
+    exact = sure or (brief and roughness < ROUGH)
+    anchor = size * turns.anchor.lerp(first, 0.0 if exact else HEDGE)
     anchor = field_of(spectrum_of(anchor) * drawn)
-    pull = problem.density * LAST_PULL / (1 + (FAINT_NOISE / turns.noise) ** 2)
+    pull = problem.density * LAST_PULL / (1 + (FAINT_NOISE / noise) ** 2)
     objective.tv_share = TV_SHARE + extra_tv_share
     estimate.restart(anchor)
     steps = AMPLE_STEPS if problem.ample else SCARCE_STEPS

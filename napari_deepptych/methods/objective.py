@@ -65,8 +65,7 @@ class Objective:
         """One value for each of (batch, channels, rows, columns) fields, inside `minimise`."""
         spectra = spectrum_of(fields) if spectra is None else spectra
         total = self.problem.misfit(spectra, self._softness)
-        # The copy has arrived by the time that L-BFGS has made its own read.
-        self.misfits = total.detach().to("cpu", non_blocking=not self.adam)
+        self._latest = total.detach()
         if self.tv_share:
             total = total + self._variation(fields)
         return total * self._weight
@@ -92,9 +91,23 @@ class Objective:
         problem, settings = self.problem, self.problem.settings
         self._weight = problem.for_batch(0.5 / self.variances)
         self._softness = problem.for_batch((not self.poster) * self.softness * self.variances**0.5)
+        steps_seen: Iterator[Tensor]
         if self.adam:
-            return adam(loss, unknowns, steps, settings.learning_rate)
-        return lbfgs(loss, unknowns, steps, 0.0 if settings.steps else TOLERANCE, len(problem.each))
+            taken = adam(loss, unknowns, steps, settings.learning_rate)
+            steps_seen = (self._latest.cpu() for _ in taken)
+        else:
+            descent = lbfgs(
+                loss,
+                unknowns,
+                steps,
+                0.0 if settings.steps else TOLERANCE,
+                len(problem.each),
+                watched=lambda: self._latest,
+                replay=not (problem.prior and problem.prior.wrapped),
+            )
+            steps_seen = map(torch.from_numpy, descent)
+        for self.misfits in steps_seen:
+            yield
 
     @cached_property
     def _density(self) -> Numbers:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..atomic import PathLike
 from .deviation import Deviation
+from .networks import Generator
 from .restorer import Restorer
 
 
@@ -35,6 +36,11 @@ class Prior:
         1 channel is grey, 3 are colour, and 2 are a complex field's real and imaginary parts.
         """
         return None
+
+    @property
+    def wrapped(self) -> bool:
+        """Whether its network is somebody's own module, of which nothing is known."""
+        return False
 
     def to(self, device: torch.device) -> Self:
         """Return the prior on a device, leaving this one where it is."""
@@ -74,6 +80,10 @@ class ClassPrior(Prior):
     def shape(self) -> tuple[int, int, int]:
         return self.deviation.shape
 
+    @property
+    def wrapped(self) -> bool:
+        return not isinstance(self.generator, Generator)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GeneralPrior(Prior):
@@ -83,5 +93,5 @@ class GeneralPrior(Prior):
 
 
 def _is_on(part: Tensor | nn.Module, device: torch.device) -> bool:
-    tensors = [part] if isinstance(part, Tensor) else part.state_dict().values()
+    tensors = [part] if isinstance(part, Tensor) else [*part.parameters(), *part.buffers()]
     return all(tensor.device == device for tensor in tensors)

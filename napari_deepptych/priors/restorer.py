@@ -1,6 +1,7 @@
 """The general prior's network: from a field that fits the data to the likeliest specimen."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -89,8 +90,8 @@ class Restorer(nn.Module):
         self.steering = nn.Linear(CONDITIONS, 3)
 
     def descent(self, conditions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The pull, stride and momentum of a descent, for one row of conditions."""
-        pull, stride, momentum = self.steering(conditions)[0].sigmoid()
+        """The pull, stride and momentum of a descent, each (batch, 1, 1)."""
+        pull, stride, momentum = self.steering(conditions).sigmoid().T[..., None, None]
         momentum = MOST_MOMENTUM * momentum
         return MOST_PULL * pull, MOST_STRIDE * 2 * (1 + momentum) * stride, momentum
 
@@ -166,7 +167,12 @@ def viewed(fields: Tensor, view: int) -> Tensor:
 
 def blurred(fields: Tensor, sigma_px: float) -> Tensor:
     """Blur periodic fields with a Gaussian."""
-    rows, columns = (torch.fft.fftfreq(n, device=fields.device) for n in fields.shape[-2:])
-    passed = torch.exp(-2 * (math.pi * sigma_px) ** 2 * (rows[:, None] ** 2 + columns**2))
+    passed = _gaussian(fields.shape[-2:], sigma_px, fields.device)
     smooth: Tensor = torch.fft.ifft2(torch.fft.fft2(fields) * passed)
     return smooth
+
+
+@lru_cache(maxsize=8)
+def _gaussian(shape: torch.Size, sigma_px: float, device: torch.device) -> Tensor:
+    rows, columns = (torch.fft.fftfreq(n, device=device) for n in shape)
+    return torch.exp(-2 * (math.pi * sigma_px) ** 2 * (rows[:, None] ** 2 + columns**2))

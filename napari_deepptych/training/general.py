@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,17 +12,16 @@ from torch import Tensor, nn
 
 from ..forward.model import power, spectrum_of
 from ..methods.alternation import Alternation, Evaluation
-from ..methods.free_field import FreeField
 from ..priors.networks import Architecture
 from ..priors.restorer import VIEWS, Restorer, blurred
+from ..settings import TrainingSettings
+from .images import TrainingSet
 from .learners import Learner
 from .muon import muon_step
-from .rehearsal import rehearse
-from .specimens import random_field
+from .repertoire import Record, Rehearsal, Repertoire, joined
 
-# Rehearsals kept to draw from, at about 2 MB each. A new one is made in every so many steps, since
-# that takes longer than learning from one.
-REMEMBERED, STEPS_PER_REHEARSAL = 200, 2
+# Lessons in a step: of one field each, or with workers, of this many fields for each worker.
+LESSONS, LARGE_LESSONS, FIELDS_PER_WORKER = 4, 2, 3
 # How much the error counts after each round of a step. A longer reconstruction takes several.
 ROUND_WEIGHTS = (0.02, 0.03, 0.05, 0.1, 0.8)
 # Phase that varies more slowly than this is beyond a local prior, and is not asked of it.
@@ -37,32 +36,19 @@ NUDGE = 1e-3
 TRIALS = 24
 
 
-class Rehearsal(NamedTuple):
-    """A known field, and what FP + (TV) made of its frames."""
-
-    truth: Tensor
-    estimate: FreeField
-
-    @staticmethod
-    def of(images: Tensor, dice: np.random.Generator) -> "Rehearsal":
-        """Record a field made from the first two of some patches."""
-        field, specimen = random_field(images, dice)
-        return Rehearsal(field[None], rehearse(field, specimen, dice))
-
-
 class Lesson(Alternation):
     """The rounds that follow a rehearsal, through which gradients pass."""
 
     def __init__(self, rehearsal: Rehearsal, view: int) -> None:
-        super().__init__(rehearsal.estimate, [view])
-        self.view, self.truth = view, rehearsal.truth / self.size
+        super().__init__(rehearsal.outset, [view])
+        self.view, self.truth = view, rehearsal.truth
         self.baseline = self._squared_error()
 
     def evaluation(self) -> Evaluation:
         return partial(_Slope.apply, super().evaluation())
 
     def error(self) -> Tensor:
-        """The squared error over that of FP + (TV): hard fields count like easy ones."""
+        """Each squared error over that of FP + (TV): hard fields count like easy ones."""
         return self._squared_error() / self.baseline
 
     def cut_loose(self) -> None:
@@ -71,10 +57,10 @@ class Lesson(Alternation):
         self.memories = {view: m if m is None else m.detach() for view, m in self.memories.items()}
 
     def _squared_error(self) -> Tensor:
-        truth = self.truth
-        if self.problem.specimen != "amplitude":
-            truth = truth * blurred(self.anchor.detach() * truth.conj(), SLOW_PHASE_PX).sgn()
-        return (power(spectrum_of(self.anchor - truth)) * self.passband).sum() + EASY_ERROR**2
+        fields, truth = self.outset.fields, self.truth
+        slow = blurred(self.anchor.detach() * truth.conj(), SLOW_PHASE_PX).sgn()
+        errors = spectrum_of(self.anchor - torch.where(fields.real, truth, truth * slow))
+        return (power(errors) * fields.passband).sum((1, 2)) + EASY_ERROR**2
 
 
 class _Slope(torch.autograd.Function):
@@ -90,21 +76,30 @@ class _Slope(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *weights: Tensor) -> tuple[None, Tensor]:
         (spectrum, slope), along = ctx.saved_tensors, weights[1]
-        nudge = NUDGE / (power(along).sum() + 1e-30).sqrt()
+        nudge = NUDGE / (power(along).sum((1, 2), keepdim=True) + 1e-30).sqrt()
         return None, (ctx.evaluate(spectrum + nudge * along)[1] - slope) / nudge
 
 
 class General(Learner):
     """In each step, takes a few reconstructions through their rounds and learns from the end."""
 
-    rate, momenta, batch = 1e-3, (0.9, 0.99), 4
+    rate, momenta = 1e-3, (0.9, 0.99)
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.restorer = Restorer(architecture.width)
         self.register_buffer("momentum", torch.zeros(sum(map(torch.numel, self._kernels()))))
-        self.rehearsals = deque[Rehearsal](maxlen=REMEMBERED)
+        self.repertoire, self.lessons, self.half_precision = Repertoire(1, 0), LESSONS, False
         self.unfinished: list[Lesson] = []
+
+    def follow(self, settings: TrainingSettings) -> None:
+        self.half_precision = settings.half_precision
+        if workers := settings.workers:
+            self.repertoire = Repertoire(FIELDS_PER_WORKER * workers, workers)
+            self.lessons = LARGE_LESSONS
+
+    def pause(self) -> None:
+        self.repertoire.close()
 
     def start_from(self, images: Tensor) -> None:
         for layer in (self.restorer.tail, self.restorer.recall, self.restorer.steering):
@@ -118,23 +113,26 @@ class General(Learner):
     def descend(self, rate: float) -> None:
         kernels, momentum = self._kernels(), self.get_buffer("momentum")
         momenta = momentum.split([kernel.numel() for kernel in kernels])
-        with torch.autocast(momentum.device.type, torch.bfloat16, self.half_precision):
+        with torch.autocast(self.device.type, torch.bfloat16, self.half_precision):
             for kernel, own in zip(kernels, momenta, strict=True):
                 muon_step(kernel, own.view(kernel.shape), rate)
 
-    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+    def gradients(self, images: TrainingSet, random: torch.Generator, step: int) -> None:
         dice = np.random.default_rng(int(torch.randint(1 << 62, (), generator=random)))
-        if step % STEPS_PER_REHEARSAL == 0 or len(self.rehearsals) < REMEMBERED / 4:
-            self.rehearsals.append(Rehearsal.of(images, dice))
-        drawn = dice.choice(len(self.rehearsals), self.batch - len(self.unfinished))
-        lessons = [Lesson(self.rehearsals[i], int(dice.integers(VIEWS))) for i in drawn]
+        self.repertoire.replenish(partial(images.batch, random=random), dice, step, self.device)
+        rehearsals = self.repertoire.rehearsals
+        drawn = dice.choice(len(rehearsals), self.lessons - len(self.unfinished))
+        lessons = [Lesson(rehearsals[i], int(dice.integers(VIEWS))) for i in drawn]
         lessons, losses = lessons + self.unfinished, []
-        for weight in ROUND_WEIGHTS:
+        for share in ROUND_WEIGHTS:
             self._advance(lessons)
-            errors = torch.stack([lesson.error() for lesson in lessons])
-            losses.append(weight * OUTLIER / 2 * (errors / OUTLIER).log1p().mean())
+            errors = torch.cat([lesson.error() for lesson in lessons])
+            losses.append(share * OUTLIER / 2 * (errors / OUTLIER).log1p().mean())
         torch.stack(losses).sum().backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+        for weight in self.parameters():  # one lesson that blows up must not end the training
+            assert weight.grad is not None
+            weight.grad.nan_to_num_(0, 0, 0)
         self.unfinished = [lesson for lesson in lessons if lesson.remaining]
         for lesson in self.unfinished:
             lesson.cut_loose()
@@ -158,9 +156,10 @@ class General(Learner):
         known = next((memory for memory in memories if memory is not None), None)
         if known is not None:
             known = torch.cat([torch.zeros_like(known) if m is None else m for m in memories])
-        with torch.autocast(parts[0][0].device.type, torch.bfloat16, self.half_precision):
+        with torch.autocast(self.device.type, torch.bfloat16, self.half_precision):
             drawings, known = self.restorer(*map(torch.cat, parts), known)
-        for lesson, *answer in zip(lessons, drawings.split(1), known.split(1), strict=True):
+        answers = drawings.chunk(len(lessons)), known.chunk(len(lessons))
+        for lesson, *answer in zip(lessons, *answers, strict=True):
             lesson.accept({lesson.view: (answer[0], answer[1])})
 
     def _kernels(self) -> list[nn.Parameter]:
@@ -169,7 +168,8 @@ class General(Learner):
 
     def _trials(self, unseen: Tensor) -> Iterator[Lesson]:
         for index in range(min(TRIALS, len(unseen))):
-            lesson = Lesson(Rehearsal.of(unseen.roll(-index, 0), np.random.default_rng(index)), 0)
+            record = Record.of(unseen.roll(-index, 0)[:2].cpu().numpy(), index)
+            lesson = Lesson(joined([record], self.device), 0)
             while lesson.remaining:
                 self._advance([lesson])
             yield lesson

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ..priors.networks import Architecture, Generator, analyser
+from ..settings import TrainingSettings
+from .images import TrainingSet
 from .projection import nearest, project, psnr_db
 
 # Residuals are correlated over about this many pixels, so each counts that much less against
@@ -21,12 +23,22 @@ class Learner(nn.Module):
     rate: float
     momenta: tuple[float, float]
     batch = 32
-    half_precision = False
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
 
     def start_from(self, images: Tensor) -> None:
         """Adapt fresh weights to a first batch."""
 
-    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+    def follow(self, settings: TrainingSettings) -> None:
+        """Take up those settings that may differ from one sitting to the next."""
+
+    def pause(self) -> None:
+        """Let go of what only further steps need."""
+
+    def gradients(self, images: TrainingSet, random: torch.Generator, step: int) -> None:
         """Accumulate the gradients of one batch."""
         raise NotImplementedError
 
@@ -54,6 +66,14 @@ class LatentLearner(Learner):
     def start_from(self, images: Tensor) -> None:
         self.generator.levels[-1].get_parameter("bias").data = images.mean((0, 2, 3)).logit(1e-2)
 
+    def gradients(self, images: TrainingSet, random: torch.Generator, step: int) -> None:
+        batch = images.batch(self.batch, random)
+        self.learn(batch.to(self.device, memory_format=torch.channels_last), random, step)
+
+    def learn(self, images: Tensor, random: torch.Generator, step: int) -> None:
+        """Accumulate the gradients of these images."""
+        raise NotImplementedError
+
     def samples(self, unseen: Tensor, probes: Tensor) -> Tensor:
         images: Tensor = self.generator(probes)
         return images
@@ -73,7 +93,7 @@ class Vae(LatentLearner):
         self.generator = Generator(architecture)
         self.encoder = analyser(architecture, 2 * architecture.latent_size)
 
-    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+    def learn(self, images: Tensor, random: torch.Generator, step: int) -> None:
         mean, log_std = self._posterior(images)
         rendered = self.generator(mean + log_std.exp() * self._noise(images, random))
         misfit = 0.5 * (rendered - images).square().mean().log()
@@ -104,7 +124,7 @@ class Gan(LatentLearner):
         self.generator = Generator(architecture)
         self.critic = analyser(architecture, 1)
 
-    def gradients(self, images: Tensor, random: torch.Generator, step: int) -> None:
+    def learn(self, images: Tensor, random: torch.Generator, step: int) -> None:
         penalised = step % PENALTY_INTERVAL == 0
         real = (images - 0.5).requires_grad_(penalised)
         real_score = self.critic(real)

@@ -62,12 +62,18 @@ class Training:
         latent_size = settings.latent_size or 16 * round(math.sqrt(math.prod(data.shape)) / 9.2)
         architecture = Architecture(*data.shape, latent_size, settings.width)
         self.trainer = Trainer(data, settings.kind, architecture, device, settings.seed)
-        self.trainer.learner.half_precision = settings.half_precision
+        self.trainer.learner.follow(settings)
         if self.checkpoint and self.checkpoint.exists():
             self.trainer.resume(self.checkpoint)
         self._validated = self.trainer.steps or None
 
     def __iter__(self) -> Iterator[TrainingProgress]:
+        try:
+            yield from self._steps()
+        finally:
+            self.trainer.learner.pause()
+
+    def _steps(self) -> Iterator[TrainingProgress]:
         trainer, budget = self.trainer, 60 * self.settings.minutes
         gap = min(MAX_VALIDATION_GAP_S, budget / VALIDATIONS)
         due, score = trainer.seconds + gap, None

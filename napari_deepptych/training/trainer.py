@@ -63,10 +63,8 @@ class Trainer:
         """Learn from one batch, `fraction` of the way through the budget."""
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS) * min(1, 2 * (1 - fraction))
         self.optimiser.param_groups[0]["lr"] = rate * self.learner.rate
-        batch = self.images.batch(self.learner.batch, self.random)
         self.learner.zero_grad()
-        batch = batch.to(self.device, memory_format=torch.channels_last)
-        self.learner.gradients(batch, self.random, self.steps)
+        self.learner.gradients(self.images, self.random, self.steps)
         self.optimiser.step()
         self.learner.descend(rate * self.learner.rate)
         self.steps += 1

@@ -1,3 +1,7 @@
+import multiprocessing
+from collections import defaultdict
+from itertools import count
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +11,7 @@ from skimage.io import imsave
 import napari_deepptych as dp
 from napari_deepptych.forward.model import Model, field_of, spectrum_of
 from napari_deepptych.methods import alternation
-from napari_deepptych.training import general, rehearsal, trainer
+from napari_deepptych.training import general, rehearsal, repertoire, trainer
 
 ARRAY = dp.CameraArray(grid=(5, 5), aperture_px=10)
 
@@ -133,14 +137,14 @@ def test_a_lessons_gradient_passes_through_the_data(tissue, monkeypatch):
     for name, value in {"SPARSE_SHARE": 0, "ROUGH_SHARE": 0, "PHOTONS": (1e4, 1e4)}.items():
         monkeypatch.setattr(rehearsal, name, value)
     monkeypatch.setattr(Model, "with_backgrounds_for", lambda model, *_: model)  # taken as given
-    images = torch.tensor(tissue[:216, :108], dtype=torch.float32).view(2, 1, 108, 108)
-    made = general.Rehearsal.of(images, np.random.default_rng(0))
+    images = tissue[:216, :108].astype("f").reshape(2, 1, 108, 108)
+    made = repertoire.joined([repertoire.Record.of(images, 0)], torch.device("cpu"))
     network = dp.load_prior("general").restorer
 
     def left_of(share):
         """Where on the way to the truth a descent ends, if it began this share of the way."""
         lesson = general.Lesson(made, 0)
-        way = field_of(spectrum_of(lesson.truth - lesson.anchor) * lesson.passband)
+        way = field_of(spectrum_of(lesson.truth - lesson.anchor) * made.outset.fields.passband)
         lesson.anchor = lesson.anchor + share * way
         list(lesson.descend(network))
         return (lesson.fitted * way.conj()).real.sum() / way.abs().square().sum()
@@ -149,6 +153,42 @@ def test_a_lessons_gradient_passes_through_the_data(tissue, monkeypatch):
     left_of(share).backward()
     assert float(share.grad) == pytest.approx(float(left_of(0.55) - left_of(0.45)) / 0.1, rel=0.05)
     assert share.grad < 0.9  # the data have had their say
+
+
+@pytest.mark.parametrize("sparse", [0, 2])
+def test_fields_that_are_joined_go_through_their_rounds_as_they_do_alone(
+    sparse, tissue, monkeypatch
+):
+    monkeypatch.setattr(rehearsal, "SPARSE_SHARE", sparse)
+    monkeypatch.setattr(rehearsal, "SPARSE_STEPS", (6, 7))
+    patches, kinds = tissue[:216, :108].astype("f").reshape(2, 1, 108, 108), defaultdict(list)
+    for seed in count():
+        record = repertoire.Record.of(patches, seed)
+        (alike := kinds[record.kind]).append(record)
+        if len({one.index.shape[1:] for one in alike}) > 1:
+            break
+    network = dp.load_prior("general").restorer
+
+    def drawn(records):
+        lesson = general.Lesson(repertoire.joined(records, torch.device("cpu")), 5)
+        for _ in range(2):
+            list(lesson.descend(network))
+            lesson.accept({5: network(*lesson.question(5))})
+        return lesson.anchor, lesson.error()
+
+    alone = [torch.cat(parts) for parts in zip(*(drawn([one]) for one in alike), strict=True)]
+    torch.testing.assert_close(list(drawn(alike)), alone, atol=2e-3, rtol=0)
+
+
+def test_workers_rehearse_while_training_lasts_and_are_then_dismissed(tissue):
+    settings = dp.TrainingSettings(kind="general", width=4, workers=1, device="cpu", minutes=1e4)
+    training = dp.Training(tissue, settings)
+    for _ in training:
+        (worker,) = multiprocessing.active_children()
+        break
+    assert not worker.is_alive()
+    rehearsals = training.trainer.learner.repertoire.rehearsals
+    assert {len(one.truth) for one in rehearsals} == {general.FIELDS_PER_WORKER}
 
 
 def test_every_reconstruction_ends_with_a_step_of_training():
