@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import napari_deepptych as dp
 
@@ -98,6 +99,15 @@ def test_spikes_are_masked_but_not_the_images_of_points(bench):
 def test_single_photons_are_no_spikes(bench, brightness):
     stack = bench.record(brightness=brightness, field=bench.field**0.1)
     assert "Spikes" not in str(dp.check(stack))
+
+
+def test_a_swapped_board_is_found_on_a_black_ground(bench):
+    noise = np.random.default_rng(0).normal(size=bench.field.shape)
+    holes = ndimage.gaussian_filter(noise, 2.5, mode="wrap") > 0.12
+    true = bench.board(swap_axes=True)
+    stack = bench.record(true, field=ndimage.gaussian_filter(1.0 * holes, 0.6) + 0j)
+    (finding,) = dp.check(stack).findings
+    np.testing.assert_allclose(finding.apply(stack).optics.illumination_na, true.illumination_na)
 
 
 def test_saturated_hot_and_empty_are_masked_and_nothing_else(stack):

@@ -102,6 +102,15 @@ def test_steps_of_nearly_half_a_wave_leave_no_vortices(bench):
     assert bench.error(result.field, bench.middle(field)) < 0.12  # 0.08 is beyond the aperture
 
 
+def test_clear_cells_more_than_a_wave_high_come_back(bench):
+    centres = np.zeros(bench.field.shape)
+    centres[*np.random.default_rng(1).integers(20, 124, (2, 10))] = 1
+    heights = ndimage.gaussian_filter(centres, 7)
+    field = np.exp(8j * heights / heights.max())
+    result = reconstruct(bench.record(field=field), method="fp-tv")
+    assert bench.error(result.field, bench.middle(field)) < GOOD
+
+
 def test_smooth_clear_cells_are_trusted_and_their_black_frames_kept(bench):
     centres = np.zeros(bench.field.shape)
     centres[*np.random.default_rng(0).integers(20, 124, (2, 10))] = 1

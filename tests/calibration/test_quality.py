@@ -52,9 +52,10 @@ def test_photons_are_counted_only_where_few_show_shot_noise_alone(
     assert photon_size(frames, np.isfinite(frames)) == pytest.approx(expected, rel=0.25)
 
 
-def test_photons_are_counted_although_the_darkest_frames_hold_hardly_any():
-    light = np.r_[np.full(20, 1e-3), np.geomspace(0.1, 3, 20)][:, None, None]
-    frames = 3.0 * np.random.default_rng(0).poisson(light, (40, 48, 48))
+def test_photons_are_counted_although_the_darkest_frames_hold_only_stray_counts():
+    light = np.r_[np.full(20, 3e-3), np.geomspace(0.1, 3, 20)][:, None, None]
+    sizes = np.repeat([1.0, 3.0], 20)[:, None, None]
+    frames = sizes * np.random.default_rng(0).poisson(light, (40, 48, 48))
     assert photon_size(frames, np.isfinite(frames)) == pytest.approx(3, rel=0.25)
 
 
