@@ -9,6 +9,7 @@ up to a phase ramp that no camera sees. Every detector computes that sum.
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -122,11 +123,11 @@ class SampledDetector:
         measured = np.take_along_axis(amplitudes.reshape(count, -1), pixels, 1)
         self.measured = torch.from_numpy(np.where(filled, measured, 0)).to(device)
         row, column = np.divmod(pixels, columns)
-        angles = _angles(rows, window[0])
-        down = np.cos(angles - np.pi / 4).astype(np.float32)[row]
-        across = np.exp(1j * _angles(columns, window[1])).astype(np.complex64)[column]
-        on_device = torch.from_numpy(across * filled[..., None]).to(device)[:, :, None]
-        self._take(torch.from_numpy(down).to(device), on_device)
+        row, column = torch.from_numpy(np.stack([row, np.where(filled, column, columns)])).to(
+            device
+        )
+        down, across = _waves((rows, columns), window, device)
+        self._take(down[row], across[column][:, :, None])
 
     def _take(self, row_waves: Tensor, column_waves: Tensor) -> None:
         """Both are (frames, samples, ..., K). The adjoint runs faster on copies of its own."""
@@ -186,6 +187,14 @@ def _slots(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     filled = np.zeros(pixels.shape, bool)
     pixels[frame, slot], filled[frame, slot] = pixel, True
     return pixels, filled
+
+
+@lru_cache(maxsize=8)
+def _waves(shape: Shape, window: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The waves of each row, and of each column and then of one that sees nothing."""
+    down = np.cos(_angles(shape[0], window[0]) - np.pi / 4).astype(np.float32)
+    across = np.pad(np.exp(1j * _angles(shape[1], window[1])), ((0, 1), (0, 0))).astype("F")
+    return torch.from_numpy(down).to(device), torch.from_numpy(across).to(device)
 
 
 def _angles(pixels: int, samples: int) -> np.ndarray:

@@ -31,7 +31,7 @@ def replayed(function: Function, example: Tensor) -> Function:
     stream, last = _recorders.on.get(device) or (torch.cuda.Stream(device), None)
     # torch.cuda.graph would empty the allocator's cache, which costs more than most graphs save.
     with torch.cuda.stream(stream):
-        graph.capture_begin(last and last.pool(), capture_error_mode="thread_local")
+        graph.capture_begin(last.pool() if last else None, capture_error_mode="thread_local")
         try:
             answers = function(argument)
         finally:

@@ -63,11 +63,17 @@ def solve(problem: Problem) -> Iterator[Step]:
     elif problem.members or problem.prior_fits:  # a member that it does not suit is solved again
         rest = _weighted(image, objective, unknowns, steps - latent_steps)
     else:
-        problem.notes.append("The prior does not suit this specimen, so FP + (TV) was used.")
-        problem.prior_fits = None
-        rest = fp_tv.solve(problem)
+        rest = fall_back(problem)
     for step in rest:
         yield step._replace(fraction=LATENT_SHARE + (1 - LATENT_SHARE) * step.fraction)
+
+
+def fall_back(problem: Problem) -> Iterator[Step]:
+    """Solve without the prior, which does not suit the specimen."""
+    for one in problem.each:
+        one.notes.append("The prior does not suit this specimen, so FP + (TV) was used.")
+        one.prior_fits = None
+    return fp_tv.solve(problem)
 
 
 def _weighted(

@@ -31,8 +31,8 @@ def fit(estimate: FreeField, effort: float = 1.0) -> Iterator[Step]:
         objective.softness = SOFTNESS if early else LEAST_SOFTNESS
         fitted = 0 if fresh and not stage else problem.samples / problem.redundancy
         trend = TREND if not problem.ample and stage < stages - 2 else 1.0
-        if stage and objective.tv_share:
+        if stage and objective.tv_share and not problem.members:
             problem.refit_backgrounds(estimate.spectrum)
-        objective.learn_noise(estimate.misfit(), fitted, trend)
+        objective.learn_noise(estimate.misfits(), fitted, trend)
         for step, misfit in enumerate(estimate.descend(steps // stages)):
             yield Step("Fitting", stage / stages + (step + 1) / steps, misfit, estimate.field)

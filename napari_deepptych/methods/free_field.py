@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +16,16 @@ DAMPING = 0.2
 
 
 class FreeField:
-    """The estimate of a method that assumes no class of images."""
+    """The estimate of a method that assumes no class of images.
+
+    The channels of a problem's members lie end to end. Members must have no phase.
+    """
 
     def __init__(self, objective: Objective) -> None:
         self.objective, problem = objective, objective.problem
         self.spectrum = problem.first_spectrum()
         self.unknowns: Unknowns = {}
-        self.passband = torch.ones_like(problem.coverage)
+        self.passband = torch.ones_like(self.spectrum.real)
         if problem.specimen == "complex":  # claim no detail beyond the synthetic aperture
             every = [model.all_windows for model in problem.models]
             ones = self.passband.new_ones(len(every[0].index))
@@ -32,11 +36,12 @@ class FreeField:
 
     def field(self) -> Tensor:
         """(channels, rows, columns): the estimate so far."""
-        return self._estimate(self.unknowns)[0][0]
+        return self._estimate(self.unknowns)[0].flatten(0, 1)
 
-    def misfit(self) -> float:
-        """Its summed squared residual."""
-        return float(self.objective.problem.misfit(self._estimate(self.unknowns)[1]))
+    def misfits(self) -> np.ndarray:
+        """The summed squared residual of each member."""
+        problem = self.objective.problem
+        return problem.least(problem.misfit(self._estimate(self.unknowns)[1]))
 
     def restart(self, field: Tensor) -> None:
         """Go on from another field."""
@@ -48,10 +53,12 @@ class FreeField:
         """Minimise the objective plus pull·‖x − anchor‖², yielding the misfit after each step."""
         objective, problem = self.objective, self.objective.problem
         pixels = self.spectrum[0].numel()
-        curvature = problem.coverage + (DAMPING * problem.density + pull) * pixels
         # In these units a step of Adam moves a pixel by about its learning rate.
-        self.reach = (self.passband * (problem.density / curvature).sqrt()).to(torch.cfloat)
-        self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum[None]))}
+        shares = torch.cat([one.coverage / one.density for one in problem.each])
+        curvature = shares + (DAMPING + pull / problem.density) * pixels
+        self.reach = (self.passband * curvature.rsqrt()).to(torch.cfloat)
+        self.unknowns = {"change": torch.view_as_real(torch.zeros_like(self.spectrum))}
+        unit = problem.for_batch(objective.variances / problem.densities)
         if self.slow and anchor is None:
             self.unknowns["slow"] = torch.zeros_like(self.slow.reach)
         target = None if anchor is None else spectrum_of(anchor) * self.passband
@@ -65,19 +72,20 @@ class FreeField:
                 total = total + squared_norm(spectra - target) * (
                     pull * pixels / 2 / objective.variance
                 )
-            return total * (objective.variance / problem.density)
+            return total * unit
 
         for _ in objective.minimise(loss, self.unknowns, steps):
             yield objective.misfit
-        self.spectrum, self.unknowns = self._estimate(self.unknowns)[1][0], {}
+        self.spectrum, self.unknowns = self._estimate(self.unknowns)[1].flatten(0, 1), {}
 
     def _estimate(self, values: Unknowns) -> tuple[Tensor, Tensor]:
-        spectra = self.spectrum[None]
+        spectra = self.spectrum
         if values:
             spectra = torch.addcmul(spectra, self.reach, torch.view_as_complex(values["change"]))
         if self.slow and "slow" in values:
             turned = self.slow.applied(field_of(spectra), values["slow"])
             spectra = spectrum_of(turned) * self.passband
+        spectra = spectra.view(-1, len(self.objective.problem.models), *spectra.shape[1:])
         fields = field_of(spectra)
         if self.objective.problem.specimen == "amplitude":
             return fields.real, spectrum_of(fields.real)

@@ -5,7 +5,6 @@
 with L the summed squared residual, σ the noise, and h the misfit's curvature per pixel.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -91,6 +90,8 @@ class Objective:
         problem, settings = self.problem, self.problem.settings
         self._weight = problem.for_batch(0.5 / self.variances)
         self._softness = problem.for_batch((not self.poster) * self.softness * self.variances**0.5)
+        if self.tv_share:
+            self._rounding, self._tv_weight = map(problem.for_batch, self._tv_terms())
         steps_seen: Iterator[Tensor]
         if self.adam:
             taken = adam(loss, unknowns, steps, settings.learning_rate)
@@ -111,22 +112,21 @@ class Objective:
 
     @cached_property
     def _density(self) -> Numbers:
-        return self.problem.for_batch(np.array([one.density for one in self.problem.each]))
+        return self.problem.for_batch(self.problem.densities)
+
+    def _tv_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's rounding of total variation, and its λ₂."""
+        problem, stated = self.problem, self.problem.settings.tv_weight
+        noise = np.sqrt(self.variances / problem.densities)  # per pixel
+        taper = noise / np.hypot(noise, TV_TAPER) if problem.start is None else CALIBRATED_TAPER
+        weights = self.tv_share * TV_STRENGTH * problem.densities * noise * taper
+        if stated is not None or self.poster:
+            weights[:] = POSTER_TV_WEIGHT if stated is None else stated
+        return np.minimum(TV_ROUNDING * noise, MAX_ROUNDING), weights
 
     def _variation(self, fields: Tensor) -> Tensor:
-        problem, weight = self.problem, self.problem.settings.tv_weight
-        noise = math.sqrt(self.variance / problem.density)  # per pixel
-        variation: Tensor = _TotalVariation.apply(fields, min(TV_ROUNDING * noise, MAX_ROUNDING))  # type: ignore[no-untyped-call]
-        if self.poster:
-            return (POSTER_TV_WEIGHT if weight is None else weight) * variation.square()
-        if weight is None:
-            taper = (
-                CALIBRATED_TAPER
-                if problem.start is not None
-                else noise / math.hypot(noise, TV_TAPER)
-            )
-            weight = self.tv_share * TV_STRENGTH * problem.density * noise * taper
-        return weight * variation
+        variation: Tensor = _TotalVariation.apply(fields, self._rounding)  # type: ignore[no-untyped-call]
+        return self._tv_weight * (variation.square() if self.poster else variation)
 
 
 def squared_norm(values: Tensor) -> Tensor:
@@ -140,7 +140,8 @@ class _TotalVariation(torch.autograd.Function):
     """Σ sqrt(|∇x|² + ε²) − ε over pixels and channels, for each of a batch."""
 
     @staticmethod
-    def forward(ctx: Any, fields: Tensor, rounding: float) -> Tensor:
+    def forward(ctx: Any, fields: Tensor, rounding: Numbers) -> Tensor:
+        rounding = rounding[:, None, None, None] if isinstance(rounding, Tensor) else rounding
         down = fields.diff(dim=-2, append=fields[..., -1:, :])
         across = fields.diff(dim=-1, append=fields[..., -1:])
         squared = torch.addcmul(down * down.conj(), across, across.conj()).real

@@ -118,6 +118,11 @@ class Problem:
         """How much the misfit grows, per squared error of a pixel, at a typical seen frequency."""
         return float(self.coverage.sum() / self.coverage.count_nonzero()) / self.coverage[0].numel()
 
+    @property
+    def densities(self) -> np.ndarray:
+        """The `density` of each member."""
+        return np.array([one.density for one in self.each])
+
     @cached_property
     def redundancy(self) -> float:
         """Measured samples per real unknown inside the synthetic aperture."""
@@ -184,11 +189,11 @@ class Problem:
         """(channels, rows, columns): that of the start, or of a blank specimen."""
         if self.start is not None:
             return spectrum_of(self.start)
-        return torch.cat([flat_spectrum(model) for model in self.models])
+        return torch.cat([flat_spectrum(model) for one in self.each for model in one.models])
 
     def sweeps(self, spectrum: Tensor) -> Iterator[Step]:
         """Improve a blank `spectrum` in place, where whole frames were measured."""
-        if self.start is None:
+        if self.start is None and not self.members:
             for model, channel in zip(self.models, spectrum.split(1), strict=True):
                 for _ in range(SWEEPS):
                     for _ in sweep(model, channel):

@@ -4,16 +4,19 @@ Alone, each spends its time on calls and not on arithmetic.
 """
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from ..acquisition import Acquisition
 from ..devices import choose_device
 from ..forward.model import Model
 from ..methods.deep_ptych import count_starts
-from ..methods.problem import Problem
+from ..methods.deep_ptych_plus import fall_back
+from ..methods.problem import Problem, Step
 from ..methods.table import SOLVERS
 from ..priors.prior import ClassPrior, Prior
 from ..progress import Progress, relayed
@@ -74,10 +77,26 @@ def solve_jointly(runs: Sequence[MethodRun]) -> Generator[Progress, None, None]:
 
 
 def _solve(group: list[_Member]) -> Iterator[Progress]:
-    joint = Problem.joined([member.problem for member in group])
-    method, energy = joint.settings.chosen_method, sum(one.energy for one in joint.members)
-    for step in SOLVERS[method](joint):
-        yield Progress(step.stage, min(1, step.fraction), math.sqrt(step.misfit / energy))
-    for member, field in zip(group, step.field().chunk(len(group)), strict=True):
+    """Those that the prior does not suit fall back together, or if they have a phase, alone."""
+    first = group[0].problem
+    method = first.settings.chosen_method
+    fields, unsuited = (yield from _together(group, SOLVERS[method])), defaultdict(list)
+    for member, field in zip(group, fields, strict=True):
         if member.problem.prior_fits or method == "deep-ptych":
             member.run.adopt(member.place, field)
+        elif first.specimen == "amplitude":
+            unsuited[member.problem.ample].append(member)
+    for alike in unsuited.values():
+        steps = relayed(_together(alike, fall_back), lambda step: step._replace(fraction=1.0))
+        for member, field in zip(alike, (yield from steps), strict=True):
+            member.run.adopt(member.place, field)
+
+
+def _together(
+    group: list[_Member], solve: Callable[[Problem], Iterator[Step]]
+) -> Generator[Progress, None, Sequence[Tensor]]:
+    joint = Problem.joined([member.problem for member in group])
+    energy = sum(one.energy for one in joint.members)
+    for step in solve(joint):
+        yield Progress(step.stage, min(1, step.fraction), math.sqrt(step.misfit / energy))
+    return step.field().chunk(len(group))

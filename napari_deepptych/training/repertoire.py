@@ -39,7 +39,7 @@ class Record(NamedTuple):
 
     truth: np.ndarray
     fields: list[np.ndarray]
-    index: np.ndarray
+    places: np.ndarray
     pupils: np.ndarray
     amplitudes: np.ndarray
     mask: np.ndarray
@@ -80,10 +80,10 @@ def joined(records: Sequence[Record], device: torch.device) -> Rehearsal:
         return torch.from_numpy(np.concatenate(parts)).to(device)
 
     first, index, pupils = records[0], [], []
-    size = np.max([one.index.shape for one in records], 0)[1:]
+    size = np.max([one.places.shape for one in records], 0)[1:]
     for place, one in enumerate(records):
-        margins = [(0, 0), *((0, n) for n in size - one.index.shape[1:])]
-        index.append(np.pad(one.index, margins, "wrap") + place * SIDE**2)
+        margins = [(0, 0), *((0, n) for n in size - one.places.shape[1:])]
+        index.append(np.pad(one.places, margins, "wrap") + place * SIDE**2)
         pupils.append(np.pad(one.pupils, margins))
     backgrounds = [one.backgrounds for one in records if one.backgrounds is not None]
     model = Model(

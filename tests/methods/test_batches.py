@@ -4,6 +4,7 @@ from scipy import ndimage
 from skimage import data, transform
 
 import napari_deepptych as dp
+from napari_deepptych.methods import fp_tv
 from napari_deepptych.pipeline import joint
 
 
@@ -39,6 +40,19 @@ def test_a_stack_in_a_batch_does_as_well_as_alone(method, stacks, truths, sizes)
         assert result.report.trusted == alone.report.trusted
         assert result.report.notes == alone.report.notes
     assert [result.report.trusted for result in results] == [True, True, False, True]
+
+
+def test_stacks_that_the_prior_does_not_suit_fall_back_together(stacks, array, monkeypatch):
+    pictures = [transform.resize(x, (56, 56)) for x in (data.coins(), data.chelsea()[..., 0])]
+    foreign = [stacks[2], dp.simulate(9 * pictures[1], array, ratio=0.015, noise=0.2)]
+    alone = [dp.reconstruct(stack, "fp-tv").amplitude for stack in foreign]
+    sizes, solve = [], fp_tv.solve
+    monkeypatch.setattr(fp_tv, "solve", lambda one: sizes.append(len(one.each)) or solve(one))
+    results = dp.reconstruct_many([stacks[0], *foreign], prior="digits")
+    assert sizes == [2]
+    for result, own, truth in zip(results[1:], alone, (pictures[0], 9 * pictures[1]), strict=True):
+        assert "does not suit" in result.report.notes[0]
+        assert np.linalg.norm(result.amplitude - own) < 0.2 * np.linalg.norm(own - truth)
 
 
 def test_only_stacks_of_one_instrument_share_a_problem(stacks, digit, array, sizes):

@@ -165,7 +165,7 @@ def test_fields_that_are_joined_go_through_their_rounds_as_they_do_alone(
     for seed in count():
         record = repertoire.Record.of(patches, seed)
         (alike := kinds[record.kind]).append(record)
-        if len({one.index.shape[1:] for one in alike}) > 1:
+        if len({one.places.shape[1:] for one in alike}) > 1:
             break
     network = dp.load_prior("general").restorer
 
