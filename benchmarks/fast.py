@@ -176,7 +176,7 @@ def gpu(mnist: Path, device: str = "cuda", digits: int = 1000, side: int = 2048)
     solve(sampled[:2])  # warm up
     print(torch.cuda.get_device_name(device) if device.startswith("cuda") else device)
     seconds, found = timed(lambda: [result.amplitude for result in solve(sampled)])
-    quality = mean(map(psnr_db, found, images))
+    quality = mean(map(psnr_db, found, images, strict=True))
     print(f"{digits} digits at 1%: {seconds:.1f} s, {quality:.1f} dB (target: 1000 in 10 s)")
 
     field = simulator.specimen(SCOPE)

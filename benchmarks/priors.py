@@ -52,7 +52,7 @@ def main(mnist: Path, count: int = 100) -> None:
         stacks = [Array(18.7, 5.6).record(image, *case, seed) for seed, image in enumerate(images)]
         for method in ("fp-tv", "deep-ptych+"):
             results = [dp.reconstruct(stack, method).amplitude for stack in stacks]
-            psnr = np.array(list(map(psnr_db, results, images)))
+            psnr = np.array(list(map(psnr_db, results, images, strict=True)))
             print(f"{title}, {method}: {psnr.mean():.1f} dB, of {psnr.round(1)}")
     verdicts(mnist, count)
 

@@ -227,7 +227,7 @@ class Acquisition:
         """Return a checked copy with some fields changed."""
         return replace(self, **changes)
 
-    def crop(self, rows: slice, columns: slice) -> "Acquisition":
+    def crop(self, rows: slice, columns: slice) -> Acquisition:
         """Return one window of the frames, with the instrument as that window sees it."""
         from .fields.regions import crop
 

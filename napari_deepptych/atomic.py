@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
-from typing import TypeVar
 
 from .errors import InputError
 
 PathLike = str | os.PathLike[str]
-Piece = TypeVar("Piece")
 
 
 def require_writable(path: PathLike, *, overwrite: bool) -> Path:
@@ -45,7 +43,7 @@ def atomic_path(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def unless_stopped(pieces: Iterable[Piece], stop: Event | None) -> Iterator[Piece]:
+def unless_stopped[Piece](pieces: Iterable[Piece], stop: Event | None) -> Iterator[Piece]:
     """Pass on the pieces of a file, and give the file up as soon as `stop` is set."""
     for piece in pieces:
         if stop is not None and stop.is_set():

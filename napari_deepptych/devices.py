@@ -33,6 +33,6 @@ def free_cuda_bytes(device: torch.device) -> int:
 def _has_complex_fft(device: str) -> bool:
     try:
         torch.fft.fft2(torch.ones(2, 2, dtype=torch.complex64, device=device))
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         return False
     return True

@@ -1,10 +1,7 @@
 """Work as an iterator: what a reconstruction says after each step, and running to the end."""
 
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple, TypeVar
-
-Step = TypeVar("Step")
-Answer = TypeVar("Answer")
+from typing import Any, NamedTuple
 
 
 class Progress(NamedTuple):
@@ -15,7 +12,7 @@ class Progress(NamedTuple):
     misfit: float
 
 
-def finish(steps: Generator[Any, None, Answer]) -> Answer:
+def finish[Answer](steps: Generator[Any, None, Answer]) -> Answer:
     """Take every step, and return what the work returns."""
     try:
         while True:
@@ -25,7 +22,7 @@ def finish(steps: Generator[Any, None, Answer]) -> Answer:
         return answer
 
 
-def relayed(
+def relayed[Step, Answer](
     steps: Generator[Step, None, Answer], change: Callable[[Step], Progress]
 ) -> Generator[Progress, None, Answer]:
     """Pass on a part's steps as progress of the whole, and return what the part returns."""

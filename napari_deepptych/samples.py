@@ -36,10 +36,13 @@ def load_sample(key: str) -> Stack:
         raise InputError(f"There is no sample {key!r}. Choose from {', '.join(SAMPLES)}.")
     if key == "blood-smear":
         return replace(read_stack(_download_smear()), name=key, notes=())
-    folder = Path(str(files("napari_deepptych_data") / "sample_data"))
+    stack, truth = (
+        Path(str(files("napari_deepptych_data").joinpath("sample_data", name)))
+        for name in (f"{key}.tif", f"{key}-truth.tif")
+    )
     return replace(
-        read_stack(folder / f"{key}.tif"),
-        truth=read_array(folder / f"{key}-truth.tif"),
+        read_stack(stack),
+        truth=read_array(truth),
         settings=dict(SUGGESTED_SETTINGS.get(key, {})),
     )
 

@@ -66,7 +66,7 @@ def spikes(intensities: np.ndarray, mask: np.ndarray, optics: Instrument) -> np.
     variances = noise_variances(intensities[dim], mask[dim])
     lights = frame_means(np.abs(intensities[dim]), mask[dim])
     # Frame by frame, since a spike spoils the estimate of its own.
-    noise = np.percentile(list(map(noise_level, variances, lights)), 70)
+    noise = np.percentile(list(map(noise_level, variances, lights, strict=True)), 70)
     darkest = np.nanargmin(means)
     black = np.percentile(intensities[darkest][mask[darkest]], 10)
     for marks, frame, known, mean in zip(found, intensities, mask, means, strict=True):

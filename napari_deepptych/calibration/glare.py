@@ -35,7 +35,7 @@ def glare(intensities: np.ndarray, mask: np.ndarray, optics: Instrument) -> np.n
     central = np.nanargmin(distances)
     brightest = BRIGHTEST * intensities[central].mean(where=mask[central])
     means, deviations = np.stack([_squares(intensities[i], mask[i], sides) for i in dark], 1)
-    steady = np.array(list(map(_steady, means, deviations)))
+    steady = np.array(list(map(_steady, means, deviations, strict=True)))
     for frame, light, speckle in zip(dark, steady, np.nanmedian(deviations, (1, 2)), strict=True):
         near, opposite = (
             np.hypot(*(centres[dark] - sign * centres[frame]).T) < WITNESSES for sign in (1, -1)

@@ -9,7 +9,7 @@ from ..acquisition import Acquisition
 from ..errors import InputError
 from ..optics.instruments import Instrument, LedArray
 from ..optics.orientation import centres_in_radii, placed_like
-from ..progress import Answer, Progress, relayed
+from ..progress import Progress, relayed
 from ..settings import Settings
 from .check import bad_pixels, doubtful_kind, empty_frames, glaring
 from .conclusions import doubt, held_out, left_by, summary
@@ -197,7 +197,7 @@ def in_all_colours(found: Instrument, stated: Instrument) -> Instrument:
     return found
 
 
-def _reported(steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:
+def _reported[Answer](steps: Generator[None, None, Answer]) -> Generator[Progress, None, Answer]:
     return relayed(steps, lambda _: Progress("Checking the geometry", 0.0, 1.0))
 
 

@@ -93,7 +93,7 @@ class Plan:
     columns: Axis
 
     @classmethod
-    def of(cls, acquisition: Acquisition, settings: Settings, prior: "Prior | None" = None) -> Self:
+    def of(cls, acquisition: Acquisition, settings: Settings, prior: Prior | None = None) -> Self:
         """Follow the settings. Under a prior of one size, frames are tiled only on request."""
         shape, size = acquisition.frame_shape, settings.tile_px
         fast = settings.effort == "fast"

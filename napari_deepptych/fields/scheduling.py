@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ..errors import InputError
 from ..progress import Progress
 from ..result import Reconstruction
 
-Key = TypeVar("Key", bound=Hashable)
 Outcome = Reconstruction | Exception
 Solving = Generator[Progress, None, list[Outcome]]  # one outcome for each tile or stack
 Task = Callable[[], Solving]
@@ -48,7 +47,7 @@ def _light(outcome: Outcome) -> Outcome:
     return outcome if isinstance(outcome, Exception) else replace(outcome, render=None, source=None)
 
 
-class Pool(Generic[Key]):
+class Pool[Key: Hashable]:
     """Tasks under way. Each carries its own frames, so workers need no shared files.
 
     A worker computes a task once, to its end. This process computes it again and again, a moment

@@ -111,7 +111,7 @@ class SeriesRun:
             f"{sum(not report.trusted for report in reports)} of them are not trusted."
         )
 
-    def _advance(self) -> Generator[Progress, None, None]:
+    def _advance(self) -> Generator[Progress]:
         with connected(self._cluster) as client:
             pool = Pool[str](client)
             for name, acquire in self._stacks():

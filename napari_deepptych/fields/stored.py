@@ -90,7 +90,7 @@ class FieldRun(Tiling):
     def _write(self, window: Window, field: np.ndarray) -> None:
         self._store.write(window, field)
 
-    def _advance(self) -> Generator[Progress, None, None]:
+    def _advance(self) -> Generator[Progress]:
         if self._store.report.stopped:
             try:
                 yield from super()._advance()

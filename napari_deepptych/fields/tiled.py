@@ -127,7 +127,7 @@ class Tiling:
                 inherited = self._inherited or place != self._first
                 yield [place], partial(solving, [part], self.settings, self._prior, inherited)
 
-    def _advance(self) -> Generator[Progress, None, None]:
+    def _advance(self) -> Generator[Progress]:
         yield from self._solve_tiles()
         misfit, count = self.report().misfit, len(self.plan.places)
         for done, (window, field) in enumerate(self._blended(), 1):

@@ -109,7 +109,7 @@ class Model:
             levels = backgrounds[self.used, None, None].astype(np.float32)
             self.backgrounds = torch.from_numpy(levels).to(self.device)
 
-    def keeping(self, samples: np.ndarray) -> "Model":
+    def keeping(self, samples: np.ndarray) -> Model:
         """The same model with only those of its samples that are marked True."""
         mask = self.mask & samples
         if not mask.any():
@@ -125,7 +125,7 @@ class Model:
         levels[self.used] = self.backgrounds.flatten().cpu().numpy()
         return levels
 
-    def with_backgrounds_for(self, spectrum: Tensor, least: "Model") -> "Model":
+    def with_backgrounds_for(self, spectrum: Tensor, least: Model) -> Model:
         """The model after a Newton step on its backgrounds, which stay above those of `least`."""
         if self.backgrounds is None:
             return self
@@ -142,12 +142,12 @@ class Model:
         refitted.backgrounds = (self.backgrounds - torch.cat(steps)).clamp(min=least.backgrounds)
         return refitted
 
-    def joins(self, other: "Model") -> bool:
+    def joins(self, other: Model) -> bool:
         """Whether both have few samples, of the same frames. Their windows must be the same."""
         sampled = all(type(one.detectors[0]) is SampledDetector for one in (self, other))
         return sampled and np.array_equal(self.used, other.used)
 
-    def joined(self, members: Sequence["Model"]) -> "Model":
+    def joined(self, members: Sequence[Model]) -> Model:
         """A model whose `misfit` and `moments` hold each spectrum of a batch to its own member."""
         joint = copy.copy(self)
         joint.detectors = [JointDetector([cast(SampledDetector, m.detectors[0]) for m in members])]

@@ -49,7 +49,7 @@ class CheckPanel:
         self.summary.setText(PROMPT)
         self._list([])
 
-    def _show(self, edits: int, outcome: "tuple[Acquisition, Check]") -> None:
+    def _show(self, edits: int, outcome: tuple[Acquisition, Check]) -> None:
         if edits != self._form.edits:
             self._dock.say("The form changed during the check. Press Check again.")
             return
@@ -77,7 +77,7 @@ class CheckPanel:
         self.findings = column(*parts)
         self._holder.layout().addWidget(self.findings)  # type: ignore[union-attr]
 
-    def _fix(self, before: Acquisition, finding: "Finding") -> None:
+    def _fix(self, before: Acquisition, finding: Finding) -> None:
         with self._dock.explaining():
             after = finding.apply(before)
             unmasked = np.array_equal(before.mask, after.mask)  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -47,12 +47,11 @@ class Failure(NamedTuple):
     message: str
 
 
-Outcome = TypeVar("Outcome")
-Steps = Generator[Update, None, Outcome]
-Job = Callable[[Event], Steps[Outcome]]
+type Steps[Outcome] = Generator[Update, None, Outcome]
+type Job[Outcome] = Callable[[Event], Steps[Outcome]]
 
 
-def guarded(job: Job[Outcome], stop: Event) -> Steps[Outcome | Failure]:
+def guarded[Outcome](job: Job[Outcome], stop: Event) -> Steps[Outcome | Failure]:
     """Turn errors into words. napari's worker would swallow a `RuntimeError` in silence."""
     try:
         return (yield from job(stop))
@@ -76,7 +75,7 @@ def explain(error: Exception) -> str:
     return f"Failed with {type(error).__name__}: {text}"
 
 
-def single_step(stage: str, work: Callable[[], Outcome]) -> Job[Outcome]:
+def single_step[Outcome](stage: str, work: Callable[[], Outcome]) -> Job[Outcome]:
     """Make a job of work that cannot be stopped part way."""
 
     def job(stop: Event) -> Steps[Outcome]:
@@ -93,7 +92,7 @@ def loading() -> Steps[None]:
         load_torch()
 
 
-def checking(acquire: Callable[[], Acquisition], stop: Event) -> "Steps[tuple[Acquisition, Check]]":
+def checking(acquire: Callable[[], Acquisition], stop: Event) -> Steps[tuple[Acquisition, Check]]:
     """Check a stack. A check that is stopped has no findings."""
     yield from loading()
     from ..calibration.check import checking as steps_of_check

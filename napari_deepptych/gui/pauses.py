@@ -10,15 +10,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..progress import Answer
-
 # The seconds for which a read may hold the window at a time.
 PATIENCE = 0.02
 
 _jobs: set[object] = set()
 
 
-def read_aside(read: Callable[[str], Answer], name: str) -> Answer:
+def read_aside[Answer](read: Callable[[str], Answer], name: str) -> Answer:
     """Read in another thread. Each update of napari's progress bar lets its window repaint."""
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read, name)

@@ -18,7 +18,7 @@ class Placement:
     options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, layer: Any) -> "Placement":
+    def of(cls, layer: Any) -> Placement:
         """Copy the layer's transforms."""
         options = {
             "translate": tuple(layer.translate[-2:]),
@@ -30,7 +30,7 @@ class Placement:
         return cls(layer.name, tuple(layer.scale[-2:]), options)
 
     @classmethod
-    def physical(cls, name: str, pixel_um: float | None) -> "Placement":
+    def physical(cls, name: str, pixel_um: float | None) -> Placement:
         """Lie at the origin, in µm if the pixel's size is known."""
         return cls(name, (pixel_um,) * 2, {"units": ("um", "um")}) if pixel_um else cls(name)
 
@@ -39,7 +39,7 @@ class Placement:
         scale = tuple(step / upsample for step in self.scale)
         return {"name": f"{self.name} {suffix}", "scale": scale, **self.options}
 
-    def stacked(self, axes: int) -> "Placement":
+    def stacked(self, axes: int) -> Placement:
         """The same place for a stack with this many axes in front of its images."""
         shears = (axes + 2) * (axes + 1) // 2
         fronts = {
@@ -61,7 +61,7 @@ class LayerAcquisition(Acquisition):
 
     placement: Placement = Placement("stack")
 
-    def crop(self, rows: slice, columns: slice) -> "LayerAcquisition":
+    def crop(self, rows: slice, columns: slice) -> LayerAcquisition:
         """Return one window, whose result will lie over that part of the layer."""
         from napari.utils.transforms import Affine
 

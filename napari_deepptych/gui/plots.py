@@ -124,7 +124,9 @@ class Curve(Plot):
         caption = self.caption.format(self.values[-1])
         painter.drawText(area, corner | Qt.AlignmentFlag.AlignRight, caption)
         painter.setPen(QPen(KEPT, 1.5))
-        painter.drawPolyline(QPolygonF(list(map(QPointF, steps, area.bottom() - heights))))
+        painter.drawPolyline(
+            QPolygonF(list(map(QPointF, steps, area.bottom() - heights, strict=True)))
+        )
 
 
 class Picture(Plot):

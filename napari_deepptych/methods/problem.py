@@ -57,20 +57,20 @@ class Problem:
     white: float | None = None
     noise: float | None = None
     # Problems solved as one. Each has its own row of the batch, and its own noise and verdict.
-    members: Sequence["Problem"] = ()
+    members: Sequence[Problem] = ()
     # Filled in by the method, which may also refit the backgrounds of the models:
     notes: list[str] = field(default_factory=list)
     prior_fits: bool | None = None  # None if no prior shaped the estimate
 
     @staticmethod
-    def joined(members: Sequence["Problem"]) -> "Problem":
+    def joined(members: Sequence[Problem]) -> Problem:
         """One problem of several that differ only in their samples, and whose models join."""
         channels = zip(*(member.models for member in members), strict=True)
         models = [channel[0].joined(channel) for channel in channels]
         return replace(members[0], models=models, members=members)
 
     @property
-    def each(self) -> Sequence["Problem"]:
+    def each(self) -> Sequence[Problem]:
         """The members, or else this problem alone."""
         return self.members or (self,)
 

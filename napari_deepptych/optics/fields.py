@@ -29,7 +29,7 @@ def _complex_image(value: Any, info: ValidationInfo) -> np.ndarray:
 def _finite(value: Any, dtype: type, info: ValidationInfo) -> np.ndarray:
     try:
         array: np.ndarray = np.array(value, dtype=dtype)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{info.field_name} must be numbers, in rows of equal length.") from None
     if not np.isfinite(array).all():
         raise ValueError(f"{info.field_name} holds NaN or infinite values. Remove those rows.")

@@ -33,7 +33,7 @@ class _Member(NamedTuple):
     place: int
     problem: Problem
 
-    def joins(self, other: "_Member") -> bool:
+    def joins(self, other: _Member) -> bool:
         ours, theirs = self.run.acquisition, other.run.acquisition
         return (
             other.problem.start is None
@@ -42,7 +42,7 @@ class _Member(NamedTuple):
             and self.problem.settings == other.problem.settings
             and self.run.optics_of(self.place) == other.run.optics_of(other.place)
             and len(self.problem.models) == len(other.problem.models)
-            and all(map(Model.joins, self.problem.models, other.problem.models))
+            and all(map(Model.joins, self.problem.models, other.problem.models, strict=True))
         )
 
 
@@ -62,7 +62,7 @@ def joint_size(acquisition: Acquisition, settings: Settings, prior: Prior | None
     return batch_size(frames.shape, frames.itemsize, upsample, choose_device(settings.device))
 
 
-def solve_jointly(runs: Sequence[MethodRun]) -> Generator[Progress, None, None]:
+def solve_jointly(runs: Sequence[MethodRun]) -> Generator[Progress]:
     """Solve what these runs have in common. Iterating each one then does what is left."""
     groups: list[list[_Member]] = []
     for run in runs:

@@ -83,7 +83,7 @@ def prepare(acquisition: Acquisition, upsample: int, device: torch.device) -> Pr
     return Prepared(acquisition, amplitudes, models, scale, optics, upsample)
 
 
-def calibrate(prepared: Prepared, settings: Settings) -> Generator[Progress, None, None]:
+def calibrate(prepared: Prepared, settings: Settings) -> Generator[Progress]:
     """Refine `prepared` in place, keeping `start` at the estimate so far."""
     if not settings.calibrate:
         return

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from ..settings import Settings
 from .findings import Findings, fields_of, findings_of
 from .prepare import require_light
 from .verdict import Verdict, judge, report_on
-
-Item = TypeVar("Item")
 
 # Sweeps slow down with the share of a frame that is masked; below this, a descent does better.
 LEAST_KEPT = 0.75
@@ -117,9 +114,11 @@ class SweptRuns:
 
     def results(self) -> list[Reconstruction]:
         """Every stack's reconstruction so far."""
-        return list(map(self._result, self.acquisitions, self._by_stack(findings_of)))
+        return list(map(self._result, self.acquisitions, self._by_stack(findings_of), strict=True))
 
-    def _by_stack(self, read: Callable[[Sweeps, Specimen, int], list[Item]]) -> list[list[Item]]:
+    def _by_stack[Item](
+        self, read: Callable[[Sweeps, Specimen, int], list[Item]]
+    ) -> list[list[Item]]:
         """Read something of each recording, and sort it by stack and channel."""
         found: dict[Recording, Item] = {}
         for sweeps in self._sweeps:

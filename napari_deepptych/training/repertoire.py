@@ -48,7 +48,7 @@ class Record(NamedTuple):
     ample: bool
 
     @staticmethod
-    def of(patches: np.ndarray, seed: int) -> "Record":
+    def of(patches: np.ndarray, seed: int) -> Record:
         """Rehearse a field made from two patches."""
         dice = np.random.default_rng(seed)
         truth, specimen = random_field(torch.from_numpy(patches), dice)
@@ -148,4 +148,4 @@ class Repertoire:
 
 
 def _records(patches: np.ndarray, seeds: list[int]) -> list[Record]:
-    return list(map(Record.of, np.split(patches, len(seeds)), seeds))
+    return list(map(Record.of, np.split(patches, len(seeds)), seeds, strict=True))

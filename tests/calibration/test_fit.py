@@ -68,10 +68,10 @@ def test_soft_pupils_render_what_the_stated_hard_ones_do(bench):
 
 
 def test_frames_are_not_judged_by_a_step_that_was_taken_back(estimate, monkeypatch):
-    def overshooting(loss, unknowns, steps):
+    def overshooting(loss, unknowns, steps, watched):
         for change in (0, 1000):
             loss({name: value + change for name, value in unknowns.items() if name == "spectrum"})
-            yield
+            yield watched().numpy()
 
     fit = Fit(estimate, FRAMES)
     fit.loss({})
