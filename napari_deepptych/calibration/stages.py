@@ -62,7 +62,8 @@ class Stages:
         self.bright = self.means >= BRIGHT * np.nanmax(self.means)
         self.clear = estimate.clear(CLEAR_OF_NOISE)
         order = np.argsort(self._distances(), kind="stable")
-        self.order = order[np.isfinite(self.means[order])]
+        measured = np.isfinite(self.means)
+        self.order = order[measured[order]]
         self.done, self.misfit = 0.0, 1.0
 
     def __iter__(self) -> Iterator[Progress]:
@@ -163,7 +164,8 @@ class Stages:
         new = np.setdiff1d(frames, known)
         new = new[~self._on_rim()[new]]
         for values in (self.estimate.gains, self.estimate.weights):
-            values[new] = np.median(values[known[-8:]])
+            typical = np.median(values[known[-8:]])
+            values[new] = typical
         yield from self._sweep(new)
 
     def _start_afresh(self) -> Iterator[Progress]:

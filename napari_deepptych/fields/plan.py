@@ -133,7 +133,7 @@ class Plan:
 
 def toward(place: Place, origin: Place) -> Place:
     """The neighbour that is one step nearer to `origin`."""
-    row, column = np.add(place, np.sign(np.subtract(origin, place))).tolist()
+    row, column = (at + (to > at) - (to < at) for at, to in zip(place, origin, strict=True))
     return row, column
 
 
