@@ -15,6 +15,9 @@ from .stages import MIDDLE
 # Of the central frames, right models leave up to 0.15 unexplained. Of what was held out they leave
 # up to 0.25, and wrong ones about 1.
 MOST_CENTRAL, MOST_HELD = 0.3, 0.5
+# A field that leaves more than this, and has this many vortices for each pixel, is tangled. Real
+# stacks leave about 0.03, and have a tenth as many.
+TANGLED_CENTRAL, TANGLED_VORTICES = 0.06, 3e-3
 # A square can be predicted only from other pupils within this many radii: 60% overlap.
 NEIGHBOURLY = 0.8
 # Only frames that vary this many times more than their noise are held to that.
@@ -60,12 +63,17 @@ def left_by(estimate: Estimate, amplitudes: np.ndarray, mask: np.ndarray) -> tup
     ) if clear.any() else np.nan
 
 
-def doubt(central: float, held: float = 0.0) -> str | None:
+def doubt(central: float, held: float = 0.0, vortices: float = 0.0) -> str | None:
     """Why a model that leaves these shares unexplained should not be trusted, if so."""
     if np.isnan(held):
         return "The frames show nothing but noise. Check the specimen, the light and the mask."
     if central <= MOST_CENTRAL and held <= MOST_HELD:
-        return None
+        if central <= TANGLED_CENTRAL or vortices <= TANGLED_VORTICES:
+            return None
+        return (
+            "The phase is full of vortices that do not explain the frames. Check the board's "
+            "orientation on a weaker specimen, and that this one is thin."
+        )
     return (
         f"Even calibrated, the model leaves {min(max(central, held), 1):.0%} of the frames' detail "
         "unexplained. Check the frame order, the pixel size, the wavelength, the NA and the "

@@ -38,9 +38,9 @@ DEPENDENCE = 30
 # Gains that fall toward the dark field let the spectrum fit more of the noise. This many times a
 # frame's noise energy holds its gain, so that only frames well above the noise move theirs.
 GAIN_HOLD = 6.0
-# Below this many photons in a pixel that hold grows, except within this many radii of the axis,
-# where the bright field ties the gains down. Left free, they fall by a third.
-FEW_PHOTONS, TIED = 4.0, 2.2
+# That hold grows below the first of these many photons in a pixel; or below the second within so
+# many radii of the axis, where the bright field ties the gains. Left free, they fall by a third.
+FEW_PHOTONS, FEWEST_PHOTONS, TIED = 4.0, 0.5, 2.2
 
 
 class _Inputs(NamedTuple):
@@ -144,8 +144,9 @@ class Fit:
         energies = torch.cat([block.measured.square().sum((1, 2)) for block in self.blocks])
         light = energies / self.counts / self._tensor(estimate.weights[frames] ** 2)
         light = (light - estimate.pedestal).clamp(min=0.01 * estimate.pedestal)
-        loose = self._tensor(np.hypot(*centres_in_radii(estimate.optics)[frames].T) > TIED)
-        return GAIN_HOLD * (1 + loose * (FEW_PHOTONS * estimate.photon / light) ** 2)
+        loose = np.hypot(*centres_in_radii(estimate.optics)[frames].T) > TIED
+        few = self._tensor(np.where(loose, FEW_PHOTONS, FEWEST_PHOTONS))
+        return GAIN_HOLD * (1 + (few * estimate.photon / light) ** 2)
 
     def _changes(self, unknowns: Unknowns) -> Unknowns:
         return self.unchanged | {name: value * self.units[name] for name, value in unknowns.items()}

@@ -2,16 +2,20 @@
 
 The survey takes the specimen for weak, so steep phase or a black ground can mislead it. Sweeps hold
 for any specimen, but reach only about a radian of aberration and leave the board where it is.
+So they are also tried with the board centred on the frames' brightness.
 """
 
 from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ..optics.aberrations import stated_terms, with_terms_added
 from ..optics.instruments import CameraArray, Instrument
+from ..optics.orientation import centres_in_radii, moved
 from .pupils import TERMS
+from .quality import frame_means, signed_square
 from .residuals import innermost
 from .survey import Survey, square_orientations, survey
 from .sweeping import MOST_DETAIL_LEFT, swept_pupil
@@ -36,16 +40,27 @@ def reviewed_survey(
     _, left = yield from _swept(amplitudes, mask, found.closest)
     if left < SETTLED:
         return found
+    brightness = np.nan_to_num(frame_means(signed_square(amplitudes), mask))
+    tuned, share = yield from _swept(amplitudes, mask, _centred(found.closest, brightness))
+    if share < left:
+        found, left = replace(found, tuned=tuned), share
     trials = []
     for turned, cause in square_orientations(optics, rivals):
-        tuned, share = yield from _swept(amplitudes, mask, turned)
-        trials.append((share, Survey(turned, tuned, cause, confirmed=True)))
+        for placed in (turned, _centred(turned, brightness)):
+            tuned, share = yield from _swept(amplitudes, mask, placed)
+            trials.append((share, Survey(turned, tuned, cause, confirmed=True)))
     trials.sort(key=lambda trial: trial[0])
     least, best = trials[0]
     if best.correction == found.correction:
         return best if least < LEAD * left else found
-    second = min([left, *(share for share, _ in trials[1:])])
+    second = min([left, *(share for share, one in trials if one.correction != best.correction)])
     return best if least < min(TURNED_LEAD * second, MOST_DETAIL_LEFT) else found
+
+
+def _centred(optics: Instrument, brightness: np.ndarray) -> Instrument:
+    """A specimen without tilt scatters about as much to one side as to the other."""
+    centres, light = centres_in_radii(optics), np.maximum(brightness - np.median(brightness), 0)
+    return moved(optics, centres - light @ centres / (light.sum() + 1e-30))
 
 
 def _swept(

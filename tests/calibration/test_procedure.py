@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -100,6 +102,31 @@ def test_steps_of_nearly_half_a_wave_leave_no_vortices(bench):
     field = np.exp(3j * ndimage.gaussian_filter(1.0 * raised, 0.6))
     result = reconstruct(bench.record(field=field), method="fp-tv")
     assert bench.error(result.field, bench.middle(field)) < 0.12  # 0.08 is beyond the aperture
+
+
+def rough_phase(bench, seed, sigma_px, rms_rad):
+    noise = np.random.default_rng(seed).normal(size=bench.field.shape)
+    heights = ndimage.gaussian_filter(noise, sigma_px, mode="wrap")
+    return np.exp(1j * rms_rad * heights / heights.std())
+
+
+def test_a_board_off_its_axis_is_found_under_a_strong_specimen(bench):
+    true, field = bench.board(offset_mm=(1.4, -1.2)), rough_phase(bench, 2, 3, 1)
+    result = reconstruct(bench.record(true, field=field), method="fp-tv")
+    assert np.abs(result.optics.illumination_na - true.illumination_na).max() < 0.005
+    assert bench.error(result.field, bench.middle(field)) < GOOD / 2
+
+
+def test_a_field_full_of_false_vortices_is_not_trusted(bench):
+    stack = bench.record(bench.board(flip_rows=True), field=rough_phase(bench, 1, 4, 2))
+    report = reconstruct(stack, method="fp-tv", search=False).report
+    assert not report.trusted
+    assert "vortices" in report.reason
+
+
+def test_nearly_empty_frames_keep_their_gain(bench):
+    note = reconstruct(bench.record(brightness=0.001), method="fp-tv").report.notes[-1]
+    assert float(re.search(r"gains of frames (\S+) to", note)[1]) > 0.85
 
 
 def test_clear_cells_more_than_a_wave_high_come_back(bench):
