@@ -42,6 +42,11 @@ def timed(work: Callable, repeats: int = 1) -> tuple[float, object]:
     return median(times), answer
 
 
+def quickest(work: Callable) -> float:
+    """The least seconds of many repeats: a floor, which a busy machine cannot lift."""
+    return min(timed(work)[0] for _ in range(30))
+
+
 class Transforms(TorchFunctionMode):
     """Counts torch's two-dimensional FFTs by the shape of their result."""
 
@@ -61,7 +66,7 @@ def fft_seconds(work: Callable) -> float:
     with Transforms() as transforms:
         work()
     return sum(
-        count * timed(partial(torch.fft.fft2, torch.randn(shape, dtype=torch.cfloat)), 9)[0]
+        count * quickest(partial(torch.fft.fft2, torch.randn(shape, dtype=torch.cfloat)))
         for shape, count in transforms.counts.items()
     )
 
@@ -108,7 +113,7 @@ def peer(seeds: int = 3, side: int = 1024, repeats: int = 3) -> None:
 
     (error, seconds), medians = np.median(ours, 0), np.nanmedian(theirs, 0)
     peer_seconds = medians[PASSES.index(COMPARED_PASSES), 1]
-    one_fft = timed(partial(np.fft.fft2, recorded[0][0].astype(np.complex64)), 99)[0]
+    one_fft = quickest(partial(np.fft.fft2, recorded[0][0].astype(np.complex64)))
     print(f"\n{torch.get_num_threads()} threads; seconds are for 225 frames of {SCOPE.side}²\n")
     print("| | error | seconds | times quicker | over its FFTs alone |\n" + "| --- " * 5 + "|")
     for passes, scores in zip(PASSES, medians, strict=True):

@@ -4,7 +4,6 @@ The stand-in computes on the CPU. Like a GPU, it refuses to mix its tensors with
 hand them to NumPy, and it counts the calls that would have to wait for it.
 """
 
-import sys
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -85,9 +84,8 @@ class Constructors(TorchFunctionMode):
 @pytest.fixture
 def away(monkeypatch):
     monkeypatch.setattr(devices, "available_devices", lambda: ["meta", "cpu"])
-    # Two things that torch does on GPUs, but not under this name.
+    # Something that torch does on GPUs, but not under this name.
     monkeypatch.setattr(torch, "autocast", lambda *arguments: nullcontext())
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", id)
 
     @contextmanager
     def entered():

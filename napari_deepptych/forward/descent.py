@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .adam import Adam
 from .hessian import InverseHessian, chosen, dots, uploaded
 from .replay import replayed
 
@@ -121,10 +122,9 @@ class _Search:
 def adam(loss: Loss, unknowns: Unknowns, steps: int, rate: float) -> Iterator[None]:
     """Take `steps` steps of Adam on ``loss(unknowns).sum()``, in place."""
     leaves = {name: value.detach().requires_grad_() for name, value in unknowns.items()}
-    optimiser = torch.optim.Adam(leaves.values(), lr=rate)
+    optimiser = Adam(leaves.values())
     for _ in range(steps):
-        optimiser.zero_grad()
         with torch.enable_grad():  # type: ignore[no-untyped-call]
             loss(leaves).sum().backward()  # type: ignore[no-untyped-call]
-        optimiser.step()
+        optimiser.step(rate)
         yield

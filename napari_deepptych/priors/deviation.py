@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
+from ..forward.adam import Adam
 from .networks import initialised
 
 # No frequency's or pixel's variance falls below this share of the mean: what the training
@@ -78,15 +79,13 @@ def fit_deviation(
     residuals = images - rendered
     variances = residuals.square().mean(1, keepdim=True)
     variances /= variances.mean() + 1e-12
-    optimiser = torch.optim.Adam(deviation.parameters())
+    optimiser = Adam(deviation.parameters())
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 0.02 * min((step + 1) / 20, 1 - step / steps)
         picks = torch.randint(len(images), (8,), generator=random)
         spread = deviation.spread(rendered[picks])
-        optimiser.zero_grad()
         (variances[picks] / spread.square() + 2 * spread.log()).mean().backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(deviation.parameters(), 1.0)
-        optimiser.step()
+        optimiser.step(0.02 * min((step + 1) / 20, 1 - step / steps))
     deviation.kernel = _spectral_root(residuals.cpu()).to(images.device)
     deviation.latent_power = images.new_tensor(UNMEASURED_LATENT_POWER)
     return deviation.requires_grad_(False)

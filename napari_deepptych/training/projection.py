@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ..forward.adam import Adam
+
 # Weight of |latent|² against the summed squared error: keeps latents where training put them.
 LATENT_WEIGHT = 2e-3
 
@@ -10,12 +12,11 @@ LATENT_WEIGHT = 2e-3
 def project(generator: nn.Module, images: Tensor, start: Tensor, steps: int) -> Tensor:
     """Return the latents, reached from `start`, that best render each image."""
     latent = start.detach().clone().requires_grad_()
-    optimiser = torch.optim.Adam([latent], betas=(0.8, 0.95))
+    optimiser = Adam([latent], betas=(0.8, 0.95))
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 0.15 * (1 - step / steps)
         loss = (generator(latent) - images).square().sum() + LATENT_WEIGHT * latent.square().sum()
-        (latent.grad,) = torch.autograd.grad(loss, latent)
-        optimiser.step()
+        loss.backward(inputs=[latent])
+        optimiser.step(0.15 * (1 - step / steps))
     return latent.detach()
 
 

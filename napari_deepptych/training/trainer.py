@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..atomic import atomic_path
 from ..errors import InputError
+from ..forward.adam import Adam
 from ..priors.networks import Architecture, initialised
 from .general import General
 from .images import TrainingSet
@@ -51,9 +52,7 @@ class Trainer:
         self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.learner).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        self.optimiser = torch.optim.Adam(
-            self.learner.left_to_adam(), betas=self.learner.momenta, fused=True
-        )
+        self.optimiser = Adam(self.learner.left_to_adam(), self.learner.momenta)
         count = max(8, min(128, VALIDATION_PIXELS // math.prod(images.shape)))
         self.unseen = images.batch(count, self.random, unseen=True).to(device)
         self.probes = torch.randn(32, architecture.latent_size, generator=self.random).to(device)
@@ -62,10 +61,9 @@ class Trainer:
     def step(self, fraction: float) -> None:
         """Learn from one batch, `fraction` of the way through the budget."""
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS) * min(1, 2 * (1 - fraction))
-        self.optimiser.param_groups[0]["lr"] = rate * self.learner.rate
         self.learner.zero_grad()
         self.learner.gradients(self.images, self.random, self.steps)
-        self.optimiser.step()
+        self.optimiser.step(rate * self.learner.rate)
         self.learner.descend(rate * self.learner.rate)
         self.steps += 1
         weight = max(1 / AVERAGING_STEPS, 10 / (self.steps + 9))
@@ -83,8 +81,6 @@ class Trainer:
     def save(self, path: Path) -> None:
         """Write everything that `resume` needs."""
         tensors = self._weights() | {"random": self.random.get_state()}
-        for index, moments in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": value for name, value in moments.items()}
         state = [self.identity, self.steps, self.seconds, self.best_db]
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         with atomic_path(path, overwrite=True) as partial:
@@ -107,15 +103,13 @@ class Trainer:
         self.random.set_state(tensors["random"])
         for name, weight in self._weights().items():
             weight.copy_(tensors[name])
-        for index, parameter in enumerate(self.learner.left_to_adam()):
-            # The fused optimiser needs its moments laid out in memory like their parameter.
-            self.optimiser.state[parameter] = {
-                name: torch.empty_like(parameter).copy_(tensors[f"optimiser.{index}.{name}"])
-                for name in ("exp_avg", "exp_avg_sq")
-            } | {"step": tensors[f"optimiser.{index}.step"].to(self.device)}
 
     def _weights(self) -> dict[str, Tensor]:
         return {
+            f"optimiser.{index}.{name}": value
+            for index, moments in enumerate(self.optimiser.state)
+            for name, value in moments.items()
+        } | {
             name: weight
             for part in ("learner", "average", "best")
             for name, weight in getattr(self, part).state_dict(prefix=f"{part}.").items()

@@ -43,6 +43,18 @@ def test_adam_first_steps_by_its_rate():
     assert float(unknowns["x"]) == pytest.approx(2.95)
 
 
+def test_adam_follows_its_formula_whatever_the_layout():
+    start = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
+    unknowns, theirs = {"x": start.clone().T}, start.clone().T.requires_grad_()
+    list(adam(lambda values: values["x"].sin() * start.T, unknowns, 7, 0.1))
+    means, squares = torch.zeros(2, 5, 3)
+    for step in range(1, 8):
+        slope = theirs.detach().cos() * start.T
+        means, squares = means.lerp(slope, 0.1), squares.lerp(slope**2, 0.001)
+        theirs = theirs - 0.1 * means / (1 - 0.9**step) / (squares / (1 - 0.999**step)).sqrt()
+    torch.testing.assert_close(unknowns["x"], theirs, atol=1e-4, rtol=0)
+
+
 def test_lbfgs_reads_from_its_device_once_for_each_evaluation(transfers):
     evaluations = []
 

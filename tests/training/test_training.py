@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 from collections import defaultdict
 from itertools import count
 
@@ -189,6 +191,23 @@ def test_workers_rehearse_while_training_lasts_and_are_then_dismissed(tissue):
     assert not worker.is_alive()
     rehearsals = training.trainer.learner.repertoire.rehearsals
     assert {len(one.truth) for one in rehearsals} == {general.FIELDS_PER_WORKER}
+
+
+WITH_ADAM = """
+import sys
+import numpy as np
+import napari_deepptych as dp
+from napari_deepptych.training import general
+general.TRIALS = 1
+for kind, side in (("vae", 16), ("gan", 16), ("general", 108)):
+    dp.train_prior(np.random.default_rng(0).random((50, side, side)), kind, 1e-4, width=4)
+dp.reconstruct(dp.load_sample("digit").acquisition(), prior="digits", optimiser="adam", steps=4)
+assert not {"triton", "torch._dynamo"} & sys.modules.keys()
+"""
+
+
+def test_nothing_imports_the_compiler_that_would_crash_napari():
+    subprocess.run([sys.executable, "-c", WITH_ADAM], check=True)
 
 
 def test_every_reconstruction_ends_with_a_step_of_training():
