@@ -8,7 +8,6 @@ from torch import Tensor
 
 from .adam import Adam
 from .hessian import InverseHessian, chosen, dots, uploaded
-from .replay import replayed
 
 Unknowns = dict[str, Tensor]
 Loss = Callable[[Unknowns], Tensor]
@@ -17,8 +16,6 @@ SUFFICIENT_DECREASE = 1e-4
 MAX_BACKTRACKS = 8
 # The gain that `tolerance` is held against is that of this many steps.
 RECENT = 10
-# Recording an evaluation for replay costs about two, and pays from this many steps on.
-REPLAYED_STEPS = 8
 
 
 def lbfgs(
@@ -29,14 +26,13 @@ def lbfgs(
     members: int = 1,
     *,
     watched: Callable[[], Tensor] | None = None,
-    replay: bool = True,
 ) -> Iterator[np.ndarray]:
     """Minimise ``loss(unknowns).sum()``, keeping the best point so far in `unknowns`.
 
     The unknowns are real tensors, best scaled so that the loss has a curvature of about 1.
     It stops after `steps` evaluations, or when ten steps gain less than `tolerance` of the loss.
     Each evaluation is followed by one read from the device: of all that the next step needs, and
-    of what is `watched`, which is yielded. To `replay` it, `loss` must be fit for `replayed`.
+    of what is `watched`, which is yielded.
     Several `members`, along the first axis of the unknowns and the loss, descend independently.
     """
     shapes = {name: value.shape for name, value in unknowns.items()}
@@ -66,10 +62,9 @@ def lbfgs(
     # No loss here is negative, which bounds a sensible first step.
     direction = gradient * -uploaded(np.minimum(1, abs(values) / (steepness + 1e-30)), point)
     yield seen
-    again = replayed(evaluate, point) if replay and steps >= REPLAYED_STEPS else evaluate
     for _ in range(steps - 1):
         trial = point + direction
-        totals, new_gradient, shown = again(trial)
+        totals, new_gradient, shown = evaluate(trial)
         change = new_gradient - gradient
         pairs = (direction, gradient), (direction, change), (change, change), (change, new_gradient)
         products = *(dots(*pair) for pair in pairs), hessian.dots_with(new_gradient)

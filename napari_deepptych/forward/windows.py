@@ -11,9 +11,6 @@ from torch import Tensor
 from ..optics.aberrations import transmission
 from ..optics.instruments import CameraArray, Instrument, Pupils, Shape
 
-# The largest of some values, as an integer. A million of them can be added.
-FIXED_POINT = 2.0**42
-
 
 @dataclass(frozen=True)
 class Windows:
@@ -101,15 +98,9 @@ def add_at(target: Tensor, index: Tensor, values: Tensor) -> None:
     if target.is_cpu:
         target.scatter_add_(1, index.expand(len(target), -1), values)
         return
-    parts, sums = (torch.view_as_real(t) if t.is_complex() else t for t in (values, target))
-    if target.is_mps:  # which cannot add long integers
-        sums.index_add_(1, index, parts)
-        return
-    # CUDA adds in no fixed order. Integers forgive that, so runs repeat without any sorting.
-    largest = torch.linalg.vector_norm(parts, torch.inf, [*range(1, parts.ndim)], keepdim=True)
-    unit = largest.clamp_(min=1e-20) / FIXED_POINT
-    whole = torch.zeros_like(sums, dtype=torch.int64).index_add_(1, index, (parts / unit).long())
-    sums.addcmul_(whole, unit)
+    # CUDA's scatter adds in no fixed order; this sorts first, so that runs repeat.
+    target, values = (torch.view_as_real(t.T) if t.is_complex() else t.T for t in (target, values))
+    target.index_put_((index,), values, accumulate=True)
 
 
 def _spans(pupils: Pupils) -> tuple[np.ndarray, np.ndarray]:

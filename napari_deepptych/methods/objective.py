@@ -104,7 +104,6 @@ class Objective:
                 0.0 if settings.steps else TOLERANCE,
                 len(problem.each),
                 watched=lambda: self._latest,
-                replay=not (problem.prior and problem.prior.wrapped),
             )
             steps_seen = map(torch.from_numpy, descent)
         for self.misfits in steps_seen:

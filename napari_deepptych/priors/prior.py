@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ..atomic import PathLike
 from .deviation import Deviation
-from .networks import Generator
 from .restorer import Restorer
 
 
@@ -36,11 +35,6 @@ class Prior:
         1 channel is grey, 3 are colour, and 2 are a complex field's real and imaginary parts.
         """
         return None
-
-    @property
-    def wrapped(self) -> bool:
-        """Whether its network is somebody's own module, of which nothing is known."""
-        return False
 
     def to(self, device: torch.device) -> Self:
         """Return the prior on a device, leaving this one where it is."""
@@ -79,10 +73,6 @@ class ClassPrior(Prior):
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.deviation.shape
-
-    @property
-    def wrapped(self) -> bool:
-        return not isinstance(self.generator, Generator)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
