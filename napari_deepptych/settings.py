@@ -174,7 +174,7 @@ class TrainingSettings(Computation):
         default=0,
         ge=0,
         le=64,
-        description="Processes that simulate stacks for a general prior. A GPU needs many.",
+        description="Processes that simulate stacks for a general prior, to keep a GPU busy.",
     )
     credit: str = Field(
         default="", description="Source and licence of the images, stored in the prior's file."
