@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,10 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# Arithmetic on the meta device makes torch import Triton, if it can. Its LLVM would crash a process
+# in which an earlier test has drawn with Mesa's.
+sys.modules["triton"] = None
 
 
 @pytest.fixture(scope="session")
