@@ -99,7 +99,6 @@ class CompareWidget(Dock):
         frames, options, kind = stack_layer(stack)
         options["contrast_limits"] = float(frames.min()), float(frames.max())
         (layer,) = yield from adding(self.viewer, [(frames[len(frames) // 2], options, kind)])
-        yield
         layer.data = frames
         if layer in self.viewer.layers:
             show_bright_frame(self.viewer, layer)

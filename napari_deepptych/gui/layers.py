@@ -57,6 +57,7 @@ def adding(viewer: Any, layers: Iterable[LayerData]) -> Generator[None, None, li
         yield
     if shown := [layer for layer in added if layer.visible and layer in viewer.layers]:
         selection.active = shown[-1]
+        yield
     return added
 
 

@@ -1,12 +1,15 @@
 """Running a job in a napari thread worker, and showing what it makes without holding the window."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 from threading import Event
 from typing import Any
 
 from napari.qt.threading import create_worker
 from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QWidget
 
 from .jobs import Failure, Job, Steps, guarded
 from .pauses import shorten_collections
@@ -16,6 +19,8 @@ from .threads import dismiss_helpers
 Turns = Iterator[None]
 # The most seconds that a job waits for the window to show one update.
 PATIENCE = 0.3
+# After a turn of more seconds than this, such as adding a layer, the repaint gets its own.
+LONG_TURN = 0.04
 
 
 class Worker(QObject):
@@ -25,8 +30,9 @@ class Worker(QObject):
     failed = Signal(str)
     busy_changed = Signal(bool)
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
+        self._widget = parent
         self._stop, self._shown = Event(), Event()
         self._then: Callable[[Any], object] | None = None
         self._turns: deque[Turns] = deque()
@@ -89,7 +95,11 @@ class Worker(QObject):
     def _take_turn(self) -> None:
         while self._turns:
             turns = self._turns.popleft()  # so that one which raises is not tried again
+            began = time.perf_counter()
             for _ in turns:
+                if time.perf_counter() - began > LONG_TURN:
+                    _postpone_painting(self._widget)
+                    turns = chain([None, None], turns)  # one to resume in, and one to repaint
                 self._turns.appendleft(turns)
                 self._timer.start()
                 return
@@ -111,3 +121,15 @@ class Worker(QObject):
         self.busy = False
         self.busy_changed.emit(False)
         yield
+
+
+def _postpone_painting(widget: QWidget) -> None:
+    """Let the widget's window take input before it repaints, even if the widget is gone by then."""
+    window = widget.window()
+    assert window is not None
+    window.setUpdatesEnabled(False)
+    timer = QTimer(window)
+    timer.setSingleShot(True)
+    timer.timeout.connect(lambda: window.setUpdatesEnabled(True))
+    timer.timeout.connect(timer.deleteLater)
+    timer.start(1)

@@ -189,7 +189,10 @@ def test_the_selection_changes_once_and_after_all_layers_are_added(viewer, earli
     activated = []
     viewer.layers.selection.events.active.connect(lambda event: activated.append(event.value))
     described = [(np.eye(4), {"name": name, "visible": name == "a"}, "image") for name in "ab"]
-    for _ in adding(viewer, described):
+    turns = adding(viewer, described)
+    for _ in described:
+        next(turns)
         assert set(viewer.layers.selection) == chosen
         assert not activated
+    assert len(list(turns)) == 1
     assert set(viewer.layers.selection) == {viewer.layers["a"]} == set(activated) - {None}

@@ -1,7 +1,11 @@
+import time
+
 import numpy as np
 import pytest
+from qtpy.QtWidgets import QApplication, QWidget
 
 import napari_deepptych as dp
+from napari_deepptych.gui import worker
 
 
 @pytest.fixture
@@ -106,3 +110,24 @@ def test_examining_adds_layers_over_the_stack_that_refocusing_leaves_alone(
     widget.result.distance.value = 30
     qtbot.waitUntil(lambda: amplitude.data is not before)
     assert predicted.data.shape == stack.data.shape
+
+
+def test_a_long_turn_is_painted_apart_even_if_its_widget_is_gone(qtbot):
+    window = QWidget()
+    qtbot.addWidget(window)
+    widget, painting = QWidget(window), []
+
+    def turns():
+        for _ in range(2):
+            painting.append(window.updatesEnabled())
+            time.sleep(2 * worker.LONG_TURN)
+            yield
+
+    taker = worker.Worker(widget)
+    taker.in_turns(turns())
+    while len(painting) < 2:
+        QApplication.processEvents()
+    assert painting == [True, True]
+    assert not window.updatesEnabled()
+    widget.deleteLater()
+    qtbot.waitUntil(window.updatesEnabled)
