@@ -121,10 +121,8 @@ def _order(distances: np.ndarray) -> np.ndarray:
 
     Those are dealt to their groups like cards, so that the frames of a group overlap little.
     """
-    outward, count = (
-        np.argsort(distances, kind="stable"),
-        min(INNER, int(np.isfinite(distances).sum())),
-    )
+    outward = np.argsort(distances, kind="stable")
+    count = min(INNER, int(np.isfinite(distances).sum()))
     near = max(count, int(np.count_nonzero(distances < INNER_REACH)))
     inner = np.linspace(0, near - 1, count).round().astype(int)
     dealt = np.argsort(np.arange(count) % math.ceil(count / INNER_GROUP), kind="stable")

@@ -12,11 +12,13 @@ from ..forward.batch import Batch, Frames, Group, blocks
 from ..forward.model import TINY_POWER, shared_by_neighbours
 from ..optics.aberrations import stated_terms, transmission, with_terms_added
 from ..optics.instruments import CameraArray, Instrument, LedArray
+from ..optics.orientation import centres_in_radii
 from .polynomials import zernike_polynomials
 from .pupils import TERMS
 from .quality import signed_square
 from .recording import INNER, INNER_GROUP, Recording
 from .residuals import JUDGED_FRAMES
+from .slopes import steep_phase
 
 # Passes over the inner frames. The pupil settles in about six; more only improve slow phase.
 INNER_PASSES = 12
@@ -55,14 +57,15 @@ class Sweeps:
         self.recordings, self._fit_pupil = recordings, fit_pupil
         self.count = len(recordings[0].amplitudes)
         self.batch = batch = _batch_of(recordings)
-        batch.illuminate(
+        radii = recordings[0].optics.pupils(batch.shape).radii / batch.shape
+        centres = np.array([centres_in_radii(one.optics)[one.order] for one in recordings])
+        batch.begin(
             np.sign([one.scale for one in recordings]),
+            steep_phase(batch.frames, centres, radii),
             np.array([_curvature(one.optics) if curved else 0 for one in recordings]),
+            min(INNER, self.count),
         )
-        self._stated = batch.pupils
-        radii = recordings[0].optics.pupils(batch.shape).radii * np.divide(
-            batch.padded, batch.shape
-        )
+        self._stated, radii = batch.pupils, radii * batch.padded
         down, across = (
             np.vander(k / r, DEGREE + 1, True) for k, r in zip(batch.offsets, radii, strict=True)
         )

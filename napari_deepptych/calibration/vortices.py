@@ -5,12 +5,13 @@ cannot remove a false one, since the phase all around it would have to turn.
 """
 
 import numpy as np
-import scipy.fft
+import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from ..forward.model import field_of, spectrum_of
 from .estimate import Estimate
+from .slopes import integrated
 
 # The ground is the amplitude blurred over so many frame pixels. It is bright above this share of
 # its high values, which the edges of a black bar stay below.
@@ -23,7 +24,8 @@ def unwound(estimate: Estimate) -> Tensor | None:
     down, across, vortices = _steps(interior)
     if not vortices.any():
         return None
-    turn = np.exp(1j * (_integrated(down, across) - np.angle(interior)))
+    phase = integrated(torch.from_numpy(down), torch.from_numpy(across)).numpy()
+    turn = np.exp(1j * (phase - np.angle(interior)))
     return spectrum_of(field_of(estimate.spectrum) * estimate.extended(turn))
 
 
@@ -37,18 +39,6 @@ def vortex_density(estimate: Estimate) -> float:
 
 def _steps(field: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The steps of phase down and across, and the squares of pixels around which they wind."""
-    down, across = (
-        np.angle(field[1:] * field[:-1].conj()),
-        np.angle(field[:, 1:] * field[:, :-1].conj()),
-    )
+    down = np.angle(field[1:] * field[:-1].conj())
+    across = np.angle(field[:, 1:] * field[:, :-1].conj())
     return down, across, np.abs(np.diff(down, axis=1) - np.diff(across, axis=0)) > np.pi
-
-
-def _integrated(down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """The phase whose steps come closest to these, by least squares."""
-    steps = enumerate((down, across))
-    divergence = sum(np.diff(step, axis=axis, prepend=0, append=0) for axis, step in steps)
-    rows, columns = (2 * np.cos(np.pi * np.arange(n) / n) - 2 for n in np.shape(divergence))
-    laplacian = rows[:, None] + columns
-    laplacian[0, 0] = np.inf
-    return np.asarray(scipy.fft.idctn(scipy.fft.dctn(divergence) / laplacian))

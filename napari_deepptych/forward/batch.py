@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 from ..optics.instruments import Shape
 from .detectors import folds, to_frames, to_windows
@@ -113,22 +113,27 @@ class Batch:
         low, high = (self._middle + sign * self._reaches[:frames].max(0) for sign in (-1, 1))
         return self.spectra[:, low[0] : high[0] + 1, low[1] : high[1] + 1]
 
-    def illuminate(self, amplitudes: np.ndarray, curvatures: np.ndarray) -> None:
-        """Make each field a blank specimen in a spherical wave of phase curvature·pixels².
+    def begin(
+        self, amplitudes: np.ndarray, phases: Tensor, curvatures: np.ndarray, frames: int
+    ) -> None:
+        """Start from clear specimens of these phases, as far as the first `frames` see them.
 
-        Frames fix so slow a phase only weakly, so it is best known from the start.
+        Each lies in a spherical wave of phase curvature·pixels². Frames fix so slow a phase only
+        weakly, so it is best known from the start.
         """
-        self._curvatures = self._weights.new_tensor(curvatures[:, None])
-        down, across = (
-            torch.fft.fft(self._wave(axis, 1), norm="forward")[:, offsets % self.padded[axis]]
-            * self._weights.new_tensor(abs(offsets) < self.padded[axis] / 2)
-            for axis, offsets in enumerate(self.offsets)
-        )
-        (top, left), (height, width) = self._middle - np.array(self.window) // 2, self.window
-        down *= self._weights.new_tensor(amplitudes[:, None])
-        self.spectra[:, top : top + height, left : left + width] = (
-            down[:, :, None] * across[:, None]
-        )
+        self._curvatures = phases.new_tensor(curvatures[:, None])
+        rows, columns = np.subtract(self.padded, self.shape).tolist()
+        margins = columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
+        phases = pad(phases[:, None], margins, "replicate")
+        # On the frames' own grid, steep slopes would alias.
+        phases = interpolate(phases, scale_factor=2, mode="bilinear")[:, 0]
+        phases = phases.roll((-2 * margins[2], -2 * margins[0]), (1, 2))
+        fields = torch.complex(phases.cos(), phases.sin())
+        spectra = self.snapshot(fields * phases.new_tensor(amplitudes[:, None, None])).spectra
+        index, passed = self._discs(slice(frames))
+        seen = passed.new_zeros(1, spectra.numel())
+        add_at(seen, index.view(-1), passed.view(1, -1))
+        self.spectra = spectra * (seen.view_as(spectra) > 0)
 
     def groups(self, frames: range, size: int, averaging: float = 0.0) -> Iterator[Group]:
         """Cut a pass over some frames into groups.
