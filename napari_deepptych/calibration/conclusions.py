@@ -11,6 +11,7 @@ from .pupils import TERMS
 from .quality import shows_light, structure
 from .residuals import JUDGED_FRAMES, innermost, unexplained
 from .stages import MIDDLE
+from .vortices import vortex_density
 
 # Of the central frames, right models leave up to 0.15 unexplained. Of what was held out they leave
 # up to 0.25, and wrong ones about 1.
@@ -63,22 +64,22 @@ def left_by(estimate: Estimate, amplitudes: np.ndarray, mask: np.ndarray) -> tup
     ) if clear.any() else np.nan
 
 
-def doubt(central: float, held: float = 0.0, vortices: float = 0.0) -> str | None:
+def doubt(central: float, held: float = 0.0, estimate: Estimate | None = None) -> str | None:
     """Why a model that leaves these shares unexplained should not be trusted, if so."""
     if np.isnan(held):
         return "The frames show nothing but noise. Check the specimen, the light and the mask."
-    if central <= MOST_CENTRAL and held <= MOST_HELD:
-        if central <= TANGLED_CENTRAL or vortices <= TANGLED_VORTICES:
-            return None
+    if not (central <= MOST_CENTRAL and held <= MOST_HELD):
+        return (
+            f"Even calibrated, the model leaves {min(max(central, held), 1):.0%} of the frames' "
+            "detail unexplained. Check the frame order, the pixel size, the wavelength, the NA and "
+            "the board's pitch and distance, and that the specimen is thin and did not move."
+        )
+    if estimate and central > TANGLED_CENTRAL and vortex_density(estimate) > TANGLED_VORTICES:
         return (
             "The phase is full of vortices that do not explain the frames. Check the board's "
             "orientation on a weaker specimen, and that this one is thin."
         )
-    return (
-        f"Even calibrated, the model leaves {min(max(central, held), 1):.0%} of the frames' detail "
-        "unexplained. Check the frame order, the pixel size, the wavelength, the NA and the "
-        "board's pitch and distance, and that the specimen is thin and did not move."
-    )
+    return None
 
 
 def summary(estimate: Estimate, stated: Instrument) -> str:

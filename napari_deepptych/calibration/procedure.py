@@ -20,7 +20,6 @@ from .review import reviewed_survey
 from .stages import Stages
 from .survey import SIGN_OF_PHASE, Survey, contradiction, relative_brightness
 from .sweeping import pupil_summary, swept_pupil
-from .vortices import vortex_density
 
 # For periodic frames, calibration must at least halve what the stated model leaves unexplained.
 WORTHWHILE = 0.5
@@ -174,7 +173,7 @@ class Calibration:
             self.estimates, self.doubt = [], doubt(left_as_stated)
         else:
             self.notes.append(summary(estimate, stated))
-            self.doubt = doubt(central, held, vortex_density(estimate))
+            self.doubt = doubt(central, held, estimate)
 
     def _doubt_the_kind(self, found: Survey) -> Iterator[Progress]:
         """Gains hide the wrong kind: the frames are fitted, with a field of another contrast."""

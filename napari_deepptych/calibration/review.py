@@ -2,11 +2,15 @@
 
 The survey takes the specimen for weak, so steep phase or a black ground can mislead it. Sweeps hold
 for any specimen, but reach only about a radian of aberration and leave the board where it is.
-So they are also tried with the board centred on the frames' brightness.
+So they are also tried with the board centred on the frames' brightness, and around the best place.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial
+from itertools import product
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +19,9 @@ from ..optics.aberrations import stated_terms, with_terms_added
 from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import TERMS
-from .quality import frame_means, signed_square
+from .quality import signed_square
 from .residuals import innermost
-from .survey import Survey, square_orientations, survey
+from .survey import SLACK, Survey, relative_brightness, square_orientations, survey
 from .sweeping import MOST_DETAIL_LEFT, swept_pupil
 from .trials import cut_out
 
@@ -27,34 +31,72 @@ FRAMES = 81
 SETTLED = 0.004
 # What they must leave from elsewhere, over that: with the orientation as it is, and with another.
 LEAD, TURNED_LEAD = 0.7, 0.5
+# Another orientation is given its best place too, if it starts within this factor.
+CLOSE = 1.3
+# A board stays where it is if sweeps leave less than the first, or gain less than the second.
+PLACED, PLACED_LEAD = 0.02, 0.85
+# Its offset is searched by moves of this unit, in radii. The dip at the right one is four wide.
+OFFSET_UNIT = 0.03
+LEAPS, STEPS = list(product((0, -3, 3), repeat=2)), [(1, 0), (-1, 0), (0, 1), (0, -1)]
+
+
+class _Trial(NamedTuple):
+    left: float  # the share of the central frames' detail that sweeps leave
+    survey: Survey
+
+
+type _Trying = Generator[None, None, _Trial]
 
 
 def reviewed_survey(
     amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, *, rivals: bool = True
 ) -> Generator[None, None, Survey]:
-    """The `survey`, unless sweeps from the stated board, turned or not, explain clearly more."""
+    """The `survey`, unless sweeps from the stated board, turned or moved, explain clearly more."""
     found = yield from survey(amplitudes, mask, optics, rivals=rivals)
     shifted = isinstance(optics, CameraArray) and optics.shifts_px is not None
     if found.contradiction or shifted or optics.pupil is not None:
         return found
-    _, left = yield from _swept(amplitudes, mask, found.closest)
-    if left < SETTLED:
+    tried, by_left = partial(_tried, amplitudes, mask), attrgetter("left")
+    own = _Trial((yield from tried(found, found.closest)).left, found)
+    if own.left < SETTLED:
         return found
-    brightness = np.nan_to_num(frame_means(signed_square(amplitudes), mask))
-    tuned, share = yield from _swept(amplitudes, mask, _centred(found.closest, brightness))
-    if share < left:
-        found, left = replace(found, tuned=tuned), share
-    trials = []
+    brightness = np.nan_to_num(relative_brightness(signed_square(amplitudes), mask))
+    own = min(own, (yield from tried(found, _centred(found.closest, brightness))), key=by_left)
+    others = []
     for turned, cause in square_orientations(optics, rivals):
-        for placed in (turned, _centred(turned, brightness)):
-            tuned, share = yield from _swept(amplitudes, mask, placed)
-            trials.append((share, Survey(turned, tuned, cause, confirmed=True)))
-    trials.sort(key=lambda trial: trial[0])
-    least, best = trials[0]
-    if best.correction == found.correction:
-        return best if least < LEAD * left else found
-    second = min([left, *(share for share, one in trials if one.correction != best.correction)])
-    return best if least < min(TURNED_LEAD * second, MOST_DETAIL_LEFT) else found
+        guess = Survey(turned, None, cause, confirmed=True)
+        as_is = yield from tried(guess, turned)
+        trial = min(as_is, (yield from tried(guess, _centred(turned, brightness))), key=by_left)
+        if cause != found.correction:
+            others.append(trial)
+        elif trial.left < LEAD * own.left:
+            own = trial
+    others.sort(key=by_left)
+    close = others and others[0].left < CLOSE * own.left
+    if close or own.survey is not found:  # the survey's own offset is finer than the search's
+        own = yield from _placed(own, tried)
+    if not close:
+        return own.survey
+    best, second = (yield from _placed(others[0], tried)), min([own, *others[1:]], key=by_left)
+    return (best if best.left < min(TURNED_LEAD * second.left, MOST_DETAIL_LEFT) else own).survey
+
+
+def _placed(start: _Trial, tried: Callable[[Survey, Instrument], _Trying]) -> _Trying:
+    """Search for the board's offset. A fit is slow to change it, as the field makes up for it."""
+    if start.left < PLACED:
+        return start
+    optics, place = start.survey.closest, (0, 0)
+    centres, trials = centres_in_radii(optics), dict[tuple[int, int], _Trial]()
+    for moves in (LEAPS, STEPS):
+        before = None
+        while place != before and np.hypot(*place) * OFFSET_UNIT < SLACK:
+            row, column = before = place
+            for down, across in moves:
+                if (near := (row + down, column + across)) not in trials:
+                    board = moved(optics, centres + OFFSET_UNIT * np.array(near))
+                    trials[near] = yield from tried(start.survey, board)
+            place = min(trials, key=lambda near: trials[near].left)
+    return trials[place] if trials[place].left < PLACED_LEAD * trials[0, 0].left else start
 
 
 def _centred(optics: Instrument, brightness: np.ndarray) -> Instrument:
@@ -63,12 +105,11 @@ def _centred(optics: Instrument, brightness: np.ndarray) -> Instrument:
     return moved(optics, centres - light @ centres / (light.sum() + 1e-30))
 
 
-def _swept(
-    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
-) -> Generator[None, None, tuple[Instrument, float]]:
-    """`swept_pupil`, on the middle of the inner frames."""
+def _tried(amplitudes: np.ndarray, mask: np.ndarray, guess: Survey, optics: Instrument) -> _Trying:
+    """The guess tuned to this instrument, by `swept_pupil` on the middle of the inner frames."""
     amplitudes, mask, cameras = cut_out(amplitudes, mask, optics, innermost(optics, mask, FRAMES))
     if not amplitudes.any():
-        return optics, np.inf
+        return _Trial(np.inf, guess)
     found, left = yield from swept_pupil(amplitudes, mask, cameras, torch.device("cpu"))
-    return with_terms_added(optics, stated_terms(found, TERMS) - stated_terms(cameras, TERMS)), left
+    terms = stated_terms(found, TERMS) - stated_terms(cameras, TERMS)
+    return _Trial(left, replace(guess, tuned=with_terms_added(optics, terms)))

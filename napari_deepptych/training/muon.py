@@ -16,7 +16,7 @@ STEP_RMS = 0.2
 
 @torch.no_grad()
 def muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
-    """Update a convolution's weight and its momentum, in place."""
+    """Update a convolution's weight and its momentum, in place, and forget its gradient."""
     assert weight.grad is not None
     momentum.lerp_(weight.grad, 1 - MOMENTUM)
     ahead = weight.grad.lerp(momentum, MOMENTUM).flatten(1)
@@ -28,3 +28,4 @@ def muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     step = (matrix.T if tall else matrix).reshape(weight.shape)
     weight.mul_(1 - rate * WEIGHT_DECAY).sub_(step, alpha=rate * STEP_RMS * max(ahead.shape) ** 0.5)
+    weight.grad = None

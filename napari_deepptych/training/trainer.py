@@ -61,7 +61,6 @@ class Trainer:
     def step(self, fraction: float) -> None:
         """Learn from one batch, `fraction` of the way through the budget."""
         rate = min(1, (self.steps + 1) / WARM_UP_STEPS) * min(1, 2 * (1 - fraction))
-        self.learner.zero_grad()
         self.learner.gradients(self.images, self.random, self.steps)
         self.optimiser.step(rate * self.learner.rate)
         self.learner.descend(rate * self.learner.rate)
@@ -80,7 +79,7 @@ class Trainer:
 
     def save(self, path: Path) -> None:
         """Write everything that `resume` needs."""
-        tensors = self._weights() | {"random": self.random.get_state()}
+        tensors = self._tensors() | {"random": self.random.get_state()}
         state = [self.identity, self.steps, self.seconds, self.best_db]
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         with atomic_path(path, overwrite=True) as partial:
@@ -101,10 +100,10 @@ class Trainer:
             )
         self.steps, self.seconds, self.best_db = state
         self.random.set_state(tensors["random"])
-        for name, weight in self._weights().items():
+        for name, weight in self._tensors().items():
             weight.copy_(tensors[name])
 
-    def _weights(self) -> dict[str, Tensor]:
+    def _tensors(self) -> dict[str, Tensor]:
         return {
             f"optimiser.{index}.{name}": value
             for index, moments in enumerate(self.optimiser.state)

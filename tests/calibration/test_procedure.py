@@ -9,6 +9,7 @@ import napari_deepptych as dp
 from napari_deepptych.calibration import quality, review
 from napari_deepptych.calibration.quality import wraps_around
 from napari_deepptych.calibration.survey import Survey
+from napari_deepptych.progress import finish
 
 GOOD = 0.03  # the bench's uncalibrated errors are 0.1 and more
 
@@ -117,8 +118,27 @@ def test_a_board_off_its_axis_is_found_under_a_strong_specimen(bench):
     assert bench.error(result.field, bench.middle(field)) < GOOD / 2
 
 
+def beads(bench, seed, height_rad, count):
+    places = np.random.default_rng(seed).integers(30, 114, (count, 2, 1, 1))
+    squares = np.square(np.indices(bench.field.shape) - places).sum(1).min(0)
+    return np.exp(1j * height_rad * (1 - squares / 11**2).clip(0))
+
+
+def test_a_board_s_offset_is_searched_for_under_a_few_beads(bench):
+    true = bench.board(offset_mm=(1.5, -1))
+    stack = bench.record(true, field=beads(bench, 3, 5, 4))
+    found = finish(review.reviewed_survey(stack.amplitudes() / 200, stack.measured, stack.optics))
+    assert np.abs(found.closest.illumination_na - true.illumination_na).mean() < 0.02 * true.na
+
+
+def test_even_fast_effort_misses_no_turn_of_steep_phase(bench):
+    field = rough_phase(bench, 1, 5, 3)
+    result = reconstruct(bench.record(field=field), effort="fast")
+    assert bench.error(result.field, bench.middle(field)) < 0.08  # 0.37 from a blank start
+
+
 def test_a_field_full_of_false_vortices_is_not_trusted(bench):
-    stack = bench.record(bench.board(flip_rows=True), field=rough_phase(bench, 1, 4, 2))
+    stack = bench.record(bench.board(flip_rows=True), field=beads(bench, 0, 4, 7))
     report = reconstruct(stack, method="fp-tv", search=False).report
     assert not report.trusted
     assert "vortices" in report.reason
