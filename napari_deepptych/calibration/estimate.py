@@ -198,7 +198,7 @@ class Estimate:
         values = (values + self._uneven_light(frames))[
             :, : self.frame_shape[0], : self.frame_shape[1]
         ]
-        return np.asarray(np.sqrt(np.maximum(values**2 - np.float32(self.pedestal), 0)))
+        return np.asarray(np.sqrt((values**2 - np.float32(self.pedestal)).clip(0)))
 
     def interior(self) -> Tensor:
         """The field without its guard band."""

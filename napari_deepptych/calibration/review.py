@@ -73,12 +73,14 @@ def reviewed_survey(
             own = trial
     others.sort(key=by_left)
     close = others and others[0].left < CLOSE * own.left
-    if close or own.survey is not found:  # the survey's own offset is finer than the search's
-        own = yield from _placed(own, tried)
+    if own.survey is found and not close:  # the survey's offset is finer than the search's
+        return found
+    placed = yield from _placed(own, tried)
     if not close:
-        return own.survey
-    best, second = (yield from _placed(others[0], tried)), min([own, *others[1:]], key=by_left)
-    return (best if best.left < min(TURNED_LEAD * second.left, MOST_DETAIL_LEFT) else own).survey
+        return placed.survey
+    rival, second = (yield from _placed(others[0], tried)), min([own, *others[1:]], key=by_left)
+    most = min(TURNED_LEAD * second.left, LEAD * placed.left, MOST_DETAIL_LEFT)
+    return rival.survey if rival.left < most else placed.survey
 
 
 def _placed(start: _Trial, tried: Callable[[Survey, Instrument], _Trying]) -> _Trying:

@@ -51,8 +51,8 @@ def integrated(down: Tensor, across: Tensor) -> Tensor:
     rows, columns = divergence.shape[-2:]
     mirrored = torch.cat([divergence, divergence.flip(-2)], -2)
     spectrum = torch.fft.rfft2(torch.cat([mirrored, mirrored.flip(-1)], -1))
-    along_rows = torch.fft.fftfreq(2 * rows, device=down.device)[:, None]
-    along_columns = torch.fft.rfftfreq(2 * columns, device=down.device)
-    laplacian = -4 * sum((torch.pi * f).sin().square() for f in (along_rows, along_columns))
+    along_rows = torch.fft.fftfreq(2 * rows, 1 / torch.pi, device=down.device).sin()
+    along_columns = torch.fft.rfftfreq(2 * columns, 1 / torch.pi, device=down.device).sin()
+    laplacian = -4 * (along_rows[:, None].square() + along_columns.square())
     phase: Tensor = torch.fft.irfft2(spectrum / laplacian.where(laplacian < 0, torch.inf))
     return phase[..., :rows, :columns]

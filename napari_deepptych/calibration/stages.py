@@ -75,9 +75,8 @@ class Stages:
 
         rim = self._on_rim()
         yield from self._take_in(middle, inner)
-        estimate.weights[rim] = np.minimum(
-            estimate.weights, RIM_WEIGHT * estimate.weights[order[0]]
-        )[rim]
+        most = RIM_WEIGHT * float(estimate.weights[order[0]])
+        estimate.weights[rim & (estimate.weights > most)] = most
         estimate.shaded |= rim
         yield from self._fit("Calibrating the gains", middle, [], SETTLING_STEPS, 0.3)
         yield from self._fit_board(middle, shared)
@@ -113,9 +112,8 @@ class Stages:
         """Fit these frames, their gains and some parts of the instrument, from a blank specimen."""
         estimate = self.estimate
         lit = self.bright & (self._distances() < 1)
-        estimate.gains[lit] = np.sqrt(np.abs(self.means[lit])) / float(
-            estimate.spectrum.abs().max()
-        )
+        blank = float(estimate.spectrum.abs().max())
+        estimate.gains[lit] = abs(self.means[lit]) ** 0.5 / blank
         dark = frames[~lit[frames]]
         for _ in range(ATTEMPTS):
             before = estimate.gains[dark]
@@ -164,8 +162,8 @@ class Stages:
         new = np.setdiff1d(frames, known)
         new = new[~self._on_rim()[new]]
         for values in (self.estimate.gains, self.estimate.weights):
-            typical = np.median(values[known[-8:]])
-            values[new] = typical
+            outermost: np.ndarray = values[known[-8:]]  # untyped, it costs mypy ten seconds
+            values[new] = float(np.median(outermost))
         yield from self._sweep(new)
 
     def _start_afresh(self) -> Iterator[Progress]:
