@@ -21,6 +21,7 @@ from .quality import (
     noise_level,
     noise_variances,
     photon_size,
+    rounding_step,
     signed_square,
     undershoot,
 )
@@ -33,6 +34,10 @@ SHADES = 5
 # The root of a few photons is biased low, so every intensity is raised by this many times the
 # dark frames' noise, or one photon, beyond their `undershoot`. More weighs faint signal less.
 PEDESTAL = 1.0
+# A photon that seems smaller than this many of the camera's steps is an artefact of rounding.
+COUNTED_STEPS = 0.6
+# The variance that rounding gives the root of about one step, in steps.
+ROUNDED_VARIANCE = 1 / 48
 # Backgrounds start at this share of the darkest frame: nearly all of it may be stray light.
 FIRST_BACKGROUND = 0.7
 # The guard band in pixels, beyond what aberration displaces: wider is slower, and
@@ -78,6 +83,7 @@ class Estimate:
     weights: np.ndarray
     photon: float = 0.0  # the intensity of one, if the dim frames hold few
     shot_variance: float = 0.0  # a quarter of that, once the misfit counts photons
+    least_variance: float = 0.0  # of y, from the camera's rounding
     rims: Rims | None = None
 
     @classmethod
@@ -98,6 +104,11 @@ class Estimate:
         variances = noise_variances(intensities, mask)
         dim = means <= np.nanmedian(means)
         noise = noise_level(variances[dim], frame_means(np.abs(intensities), mask)[dim])
+        photon, step = photon_size(intensities, mask), rounding_step(intensities, mask)
+        step *= photon < COUNTED_STEPS * step
+        if step:  # black pixels show no noise, but are no surer than the step
+            variances, photon = variances.clip(step**2 / 12), 0.0
+            noise = max(noise, step / 12**0.5)
         pedestal = float(PEDESTAL * noise + undershoot(intensities[dim]) + 1e-8 * level)
         size = 1, padded[0] * upsample, padded[1] * upsample
         spectrum = torch.zeros(size, dtype=torch.cfloat, device=device)
@@ -116,7 +127,8 @@ class Estimate:
             shading=np.zeros((count, SHADES, SHADES)),
             shaded=np.zeros(count, bool),
             weights=np.ones(count),
-            photon=photon_size(intensities, mask),
+            photon=photon,
+            least_variance=ROUNDED_VARIANCE * step,
         )
 
     def take_all(self, amplitudes: np.ndarray, mask: np.ndarray) -> None:
@@ -183,6 +195,7 @@ class Estimate:
             self.mask[frames],
             self.backgrounds[frames] * self.weights[frames] ** 2,
             self.shot_variance,
+            self.least_variance,
         )
 
     def like(self, model: Model) -> Self:

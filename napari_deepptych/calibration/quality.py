@@ -16,6 +16,8 @@ from ..optics.instruments import LedArray
 FEW_PHOTONS, PHOTON_SPREAD = 8, 2.0
 # A frame with fewer lit pixels than this tells little of its noise, and might as well be black.
 LIT_PIXELS = 100
+# With more of its pixels at exactly zero than this, a stack has lost light to rounding.
+BLACK_SHARE = 0.25
 # Nearly all negative values lie within this many times the RMS of a frame's negative part.
 UNDERSHOOT_RMS = 3
 # Frames wrap around if the step across their border is within this factor of the steps beside it.
@@ -75,6 +77,14 @@ def noise_level(variances: np.ndarray, means: np.ndarray) -> float:
     """From dim frames' variances and mean intensities: their noise, or one photon if more."""
     photon = variances.mean() / (means.mean() + 1e-30)  # under shot noise
     return float(max(variances.mean() ** 0.5, photon))
+
+
+def rounding_step(intensities: np.ndarray, mask: np.ndarray) -> float:
+    """The least intensity that the camera records, if it takes much of the stack for none; or 0."""
+    seen = mask & intensities.any(0)  # a border that is black in all frames tells nothing
+    if np.count_nonzero(seen & (intensities == 0)) <= BLACK_SHARE * np.count_nonzero(seen):
+        return 0.0
+    return float(intensities.min(where=intensities > 0, initial=intensities.max()))
 
 
 def undershoot(intensities: np.ndarray) -> float:

@@ -213,7 +213,8 @@ class Stages:
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
         noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
-        typical = max(np.median(noise), estimate.shot_variance**0.5, 1e-7)
+        least = max(estimate.shot_variance, estimate.least_variance, 1e-14)
+        typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
         estimate.shaded[frames] |= slow & (self._distances()[frames] < 1 + SLACK)

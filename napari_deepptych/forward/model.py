@@ -78,6 +78,7 @@ class Model:
     Spectra are (batch, rows, columns). Frames of which nothing is kept cost nothing.
     `backgrounds`, one intensity per frame, make the prediction sqrt(|A·spectrum|² + background).
     `shot_variance`, a quarter of one photon's intensity, makes the misfit that of counted photons.
+    The noise is no less than that, nor than `least_variance`, however small the residuals.
     """
 
     def __init__(
@@ -87,8 +88,9 @@ class Model:
         mask: np.ndarray,
         backgrounds: np.ndarray | None = None,
         shot_variance: float = 0.0,
+        least_variance: float = 0.0,
     ) -> None:
-        self.shot_variance = shot_variance
+        self.shot_variance, self.least_variance = shot_variance, max(least_variance, shot_variance)
         self.all_windows, self.shape = windows, windows.shape
         self.amplitudes, self.mask, self._stated_backgrounds = amplitudes, mask, backgrounds
         self.device = windows.index.device
@@ -114,8 +116,8 @@ class Model:
         mask = self.mask & samples
         if not mask.any():
             raise InputError("There are too few samples to set some aside. Turn examine off.")
-        backgrounds = self.all_backgrounds()
-        return Model(self.all_windows, self.amplitudes, mask, backgrounds, self.shot_variance)
+        variances = self.shot_variance, self.least_variance
+        return Model(self.all_windows, self.amplitudes, mask, self.all_backgrounds(), *variances)
 
     def all_backgrounds(self) -> np.ndarray | None:
         """The background of every frame, used or not."""

@@ -44,7 +44,7 @@ class Objective:
         self.poster = problem.settings.objective == "poster"
         self.adam = problem.settings.optimiser == "adam"
         energies, self._samples, self._least_variances, self._stated = np.transpose(
-            [(one.energy, one.samples, one.shot_variance, one.noise or 0) for one in problem.each]
+            [(one.energy, one.samples, one.least_variance, one.noise or 0) for one in problem.each]
         )
         self.variances = energies / self._samples  # σ² of each member
         self.softness = LEAST_SOFTNESS  # in units of σ

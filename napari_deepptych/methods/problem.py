@@ -94,6 +94,11 @@ class Problem:
         """The noise of a bright sample, where photons are counted; otherwise 0."""
         return max(model.shot_variance for model in self.models)
 
+    @property
+    def least_variance(self) -> float:
+        """The noise that a sample is known to have at least."""
+        return max(model.least_variance for model in self.models)
+
     @cached_property
     def energy(self) -> float:
         """Σ y²."""

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 
 import napari_deepptych as dp
 from napari_deepptych.calibration.blemishes import saturated
+from napari_deepptych.calibration.estimate import Estimate
 from napari_deepptych.calibration.quality import (
     noise_variances,
     photon_size,
+    rounding_step,
     structure,
     wraps_around,
 )
@@ -71,3 +74,19 @@ def test_photons_are_counted_where_their_light_lies_along_the_border():
     light[::2, :4] = 6
     frames = 3.0 * random.poisson(light)
     assert photon_size(frames, np.isfinite(frames)) == pytest.approx(3, rel=0.25)
+
+
+def test_rounding_shows_in_a_black_dark_field_and_not_in_a_black_border(stack):
+    mask = np.ones(stack.frames.shape, bool)
+    assert rounding_step(4 * (stack.frames / 400).round(), mask) == 4
+    assert rounding_step((stack.frames + 100) * (np.arange(48) < 24), mask) == 0
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_a_black_dark_field_is_either_counted_or_rounded_and_never_exact(bench, stack, rounded):
+    frames = (stack.frames / 2000).round() if rounded else bench.record(brightness=0.001).frames
+    mask, cpu = np.ones(frames.shape, bool), torch.device("cpu")
+    estimate = Estimate.blank(frames**0.5, mask, stack.optics, (48, 48), 2, cpu)
+    assert estimate.pedestal > 0.25
+    assert estimate.photon == pytest.approx(0 if rounded else 1, rel=0.2)
+    assert (estimate.model().least_variance > 0.01) == rounded
