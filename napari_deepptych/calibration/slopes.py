@@ -14,6 +14,8 @@ from ..forward.batch import Frames, blocks
 
 # Deflections below this many pupil radii fade: they need no help, and vignetting mimics them.
 SLIGHT_RADII = 0.2
+# So does phase that is slower than this, in radii: there the slopes' errors add up, and would stay.
+SLOWEST_RADII = 0.025
 # Slopes fade where a pixel has less than this share of the mean light, since they are noise there.
 DARK_SHARE = 0.05
 
@@ -42,11 +44,15 @@ def steep_phase(frames: Frames, centres: np.ndarray, radii: np.ndarray) -> Tenso
     return integrated(
         torch.pi * radii[0] * (down[:, 1:] + down[:, :-1]),
         torch.pi * radii[1] * (across[..., 1:] + across[..., :-1]),
+        SLOWEST_RADII * float(radii.mean()),
     )
 
 
-def integrated(down: Tensor, across: Tensor) -> Tensor:
-    """The (..., rows, columns) phase whose steps come closest to these, by least squares."""
+def integrated(down: Tensor, across: Tensor, slowest: float = 0.0) -> Tensor:
+    """The (..., rows, columns) phase whose steps come closest to these, by least squares.
+
+    Waves of fewer cycles per pixel than `slowest` fade.
+    """
     divergence = pad(down, (0, 0, 1, 1)).diff(dim=-2) + pad(across, (1, 1)).diff()
     rows, columns = divergence.shape[-2:]
     mirrored = torch.cat([divergence, divergence.flip(-2)], -2)
@@ -54,5 +60,6 @@ def integrated(down: Tensor, across: Tensor) -> Tensor:
     along_rows = torch.fft.fftfreq(2 * rows, 1 / torch.pi, device=down.device).sin()
     along_columns = torch.fft.rfftfreq(2 * columns, 1 / torch.pi, device=down.device).sin()
     laplacian = -4 * (along_rows[:, None].square() + along_columns.square())
+    laplacian -= (2 * torch.pi * slowest) ** 2
     phase: Tensor = torch.fft.irfft2(spectrum / laplacian.where(laplacian < 0, torch.inf))
     return phase[..., :rows, :columns]
