@@ -85,7 +85,7 @@ def reviewed_survey(
 
 def _placed(start: _Trial, tried: Callable[[Survey, Instrument], _Trying]) -> _Trying:
     """Search for the board's offset. A fit is slow to change it, as the field makes up for it."""
-    if start.left < PLACED:
+    if not PLACED < start.left < MOST_DETAIL_LEFT:  # beyond that, it would follow chance
         return start
     optics, place = start.survey.closest, (0, 0)
     centres, trials = centres_in_radii(optics), dict[tuple[int, int], _Trial]()
