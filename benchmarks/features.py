@@ -298,14 +298,12 @@ def cases(window: Window) -> Iterator[Case]:
         )
 
 
-def repeated(
-    measure: Callable[[], tuple[float, ...]], typical: Callable = median, *, once: bool = False
-) -> list[float]:
-    """The `typical` value of each figure. The first is seconds."""
+def repeated(measure: Callable[[], tuple[float, ...]], *, once: bool = False) -> list[float]:
+    """The median of each figure. The first is seconds."""
     runs = [measure() for _ in range(1 if once else 3)]
     while not once and len(runs) < 5 and sum(run[0] for run in runs) < ENOUGH:
         runs.append(measure())
-    return [typical(figures) for figures in zip(*runs, strict=True)]
+    return [median(figures) for figures in zip(*runs, strict=True)]
 
 
 def process_seconds(*arguments: str) -> tuple[float]:
@@ -337,15 +335,16 @@ def row(window: Window, case: Case) -> str:
         return figures
 
     def in_both() -> tuple[float, ...]:
-        """One right after the other, so that a drift in the machine's speed meets both."""
+        """One right after the other, so that a drift in the machine's speed cancels."""
         python, layers = in_python()
-        return in_widget(probing=False)[0], python, layers
+        widget = in_widget(probing=False)[0]
+        return widget, python, layers, widget / (python + layers)
 
     widget, stall = repeated(in_widget, once=case.once)
-    widget, python, layers = repeated(in_both, min) if case.python else (widget, 0, 0)
+    widget, python, layers, ratio = repeated(in_both) if case.python else (widget, 0, 0, 1)
     line = case.command and process_seconds("-m", "napari_deepptych", *case.command.split())[0]
     seconds = [f"{value:.2f}" if value else "" for value in (python, layers, line, widget)]
-    added = f"{widget / (python + layers) - 1:+.0%}" if layers or python >= LONG else ""
+    added = f"{ratio - 1:+.0%}" if layers or python >= LONG else ""
     return " | ".join(["", case.title, *seconds, added, f"{1e3 * stall:.0f}", ""]).strip()
 
 
