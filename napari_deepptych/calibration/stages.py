@@ -27,7 +27,7 @@ SETTLING_STEPS, INNER_STEPS, POSE_STEPS, SINGLE_STEPS, OUTER_STEPS = 10, 30, 20,
 # The rims take more: slow phase has to move with them.
 RIM_STEPS = 36
 # Gains far from their start are approached slowly. While the dark field's change by more than
-# this factor, the first round begins again from a blank specimen, up to this many times in all.
+# this factor, the first round begins again from a fresh start, up to this many times in all.
 SETTLED_GAIN, ATTEMPTS = 1.2, 4
 # Strong specimens settle slowly. The board's fit is repeated while it lowers the misfit by this
 # share, up to this many times in all.
@@ -109,7 +109,7 @@ class Stages:
         estimate.spectrum *= typical * torch.exp(-1j * estimate.interior().sum().angle())
 
     def first_round(self, frames: np.ndarray, free: list[Part]) -> Iterator[Progress]:
-        """Fit these frames, their gains and some parts of the instrument, from a blank specimen."""
+        """Fit these frames, their gains and some parts of the instrument, from a fresh start."""
         estimate = self.estimate
         lit = self.bright & (self._distances() < 1)
         blank = float(estimate.spectrum.abs().max())
