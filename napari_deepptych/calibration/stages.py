@@ -69,12 +69,12 @@ class Stages:
     def __iter__(self) -> Iterator[Progress]:
         estimate, order, middle = self.estimate, self.order, self.order[:MIDDLE]
         shared: list[Part] = ["terms", "radius", "pose", *self.extras]
-        inner = order[:INNER]
-        inner = inner[~self._on_rim()[inner] | (inner == order[0])]
+        inner, rim = order[:INNER], self._on_rim()
+        inner = inner[~rim[inner] | (inner == order[0])]
         yield from self.first_round(inner, shared)
 
-        rim = self._on_rim()
-        yield from self._take_in(middle, inner)
+        rim |= self._on_rim()  # one that has left it must not start like the dark field
+        yield from self._take_in(middle[~rim[middle]], inner)
         most = RIM_WEIGHT * float(estimate.weights[order[0]])
         estimate.weights[rim & (estimate.weights > most)] = most
         estimate.shaded |= rim
@@ -94,7 +94,7 @@ class Stages:
 
         estimate.free_rims()
         yield from self._fit("Calibrating the rims", middle, [], RIM_STEPS, 0.7)
-        yield from self._take_in(order, middle)
+        yield from self._take_in(order[~rim[order]], middle)
         # Poisson's likelihood has more false minima than the amplitudes' misfit, so it comes last.
         estimate.shot_variance = estimate.photon / 4
         yield from self._fit("Calibrating the gains", order, [], SETTLING_STEPS, 0.75)
@@ -160,7 +160,6 @@ class Stages:
     def _take_in(self, frames: np.ndarray, known: np.ndarray) -> Iterator[Progress]:
         """Start new frames like the outermost known ones, and impose them on the spectrum."""
         new = np.setdiff1d(frames, known)
-        new = new[~self._on_rim()[new]]
         for values in (self.estimate.gains, self.estimate.weights):
             outermost: np.ndarray = values[known[-8:]]  # untyped, it costs mypy ten seconds
             values[new] = float(np.median(outermost))
