@@ -3,6 +3,7 @@
 The survey takes the specimen for weak, so steep phase or a black ground can mislead it. Sweeps hold
 for any specimen, but reach only about a radian of aberration and leave the board where it is.
 So they are also tried with the board centred on the frames' brightness, and around the best place.
+They know no gains, which misleads them on a weak specimen: a settled survey is not reviewed.
 """
 
 from collections.abc import Callable, Generator
@@ -20,8 +21,9 @@ from ..optics.instruments import CameraArray, Instrument
 from ..optics.orientation import centres_in_radii, moved
 from .pupils import TERMS
 from .quality import signed_square
+from .recording import RIM_RADII
 from .residuals import innermost
-from .survey import SLACK, Survey, relative_brightness, square_orientations, survey
+from .survey import DARK, SLACK, Survey, relative_brightness, square_orientations, survey
 from .sweeping import MOST_DETAIL_LEFT, swept_pupil
 from .trials import cut_out
 
@@ -54,7 +56,7 @@ def reviewed_survey(
     """The `survey`, unless sweeps from the stated board, turned or moved, explain clearly more."""
     found = yield from survey(amplitudes, mask, optics, rivals=rivals)
     shifted = isinstance(optics, CameraArray) and optics.shifts_px is not None
-    if found.contradiction or shifted or optics.pupil is not None:
+    if found.settled or found.contradiction or shifted or optics.pupil is not None:
         return found
     tried, by_left = partial(_tried, amplitudes, mask), attrgetter("left")
     own = _Trial((yield from tried(found, found.closest)).left, found)
@@ -75,28 +77,39 @@ def reviewed_survey(
     close = others and others[0].left < CLOSE * own.left
     if own.survey is found and not close:  # the survey's offset is finer than the search's
         return found
-    placed = yield from _placed(own, tried)
+    place = partial(_placed, tried=tried, dark=brightness < DARK)
+    placed = yield from place(own)
     if not close:
         return placed.survey
-    rival, second = (yield from _placed(others[0], tried)), min([own, *others[1:]], key=by_left)
+    rival, second = (yield from place(others[0])), min([own, *others[1:]], key=by_left)
     most = min(TURNED_LEAD * second.left, LEAD * placed.left, MOST_DETAIL_LEFT)
     return rival.survey if rival.left < most else placed.survey
 
 
-def _placed(start: _Trial, tried: Callable[[Survey, Instrument], _Trying]) -> _Trying:
-    """Search for the board's offset. A fit is slow to change it, as the field makes up for it."""
+def _placed(
+    start: _Trial, tried: Callable[[Survey, Instrument], _Trying], dark: np.ndarray
+) -> _Trying:
+    """Search for the board's offset. A fit is slow to change it, as the field makes up for it.
+
+    No more `dark` frames may come to lie in the bright field: sweeps would gain by dropping them.
+    """
     if not PLACED < start.left < MOST_DETAIL_LEFT:  # beyond that, it would follow chance
         return start
     optics, place = start.survey.closest, (0, 0)
     centres, trials = centres_in_radii(optics), dict[tuple[int, int], _Trial]()
+
+    def misplaced(at: np.ndarray) -> int:
+        return int(np.count_nonzero(np.hypot(*at[dark].T) < 1 - RIM_RADII))
+
     for moves in (LEAPS, STEPS):
         before = None
         while place != before and np.hypot(*place) * OFFSET_UNIT < SLACK:
             row, column = before = place
             for down, across in moves:
-                if (near := (row + down, column + across)) not in trials:
-                    board = moved(optics, centres + OFFSET_UNIT * np.array(near))
-                    trials[near] = yield from tried(start.survey, board)
+                near = row + down, column + across
+                there = centres + OFFSET_UNIT * np.array(near)
+                if near not in trials and misplaced(there) <= misplaced(centres):
+                    trials[near] = yield from tried(start.survey, moved(optics, there))
             place = min(trials, key=lambda near: trials[near].left)
     return trials[place] if trials[place].left < PLACED_LEAD * trials[0, 0].left else start
 

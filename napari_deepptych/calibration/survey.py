@@ -23,7 +23,7 @@ FEWEST_FRAMES, MOST_FRAMES = 4, 13
 # Evidence is the explained share above chance: right geometries of real stacks reach 0.55 to
 # 0.75, wrong ones up to 0.45. A rival needs this much, and this lead over the stated geometry.
 CONVINCING, CLEAR_LEAD = 0.3, 0.1
-# Below this evidence, the stated geometry is tried again from aberrations of this size.
+# From this evidence on a geometry stands. Below, it is tried again from aberrations of this size.
 SETTLED, STRONG_RAD = 0.55, 0.7
 # The most promising rivals are refined; each costs about a tenth of a second.
 RIVALS = 2
@@ -50,6 +50,7 @@ class Survey:
     correction : what was wrong with the stated instrument, if a clear answer was found
     contradiction : why no geometry fits, if so
     confirmed : whether the bright field clearly fits `optics`
+    settled : whether it fits so well that the specimen must be weak enough to judge by
     """
 
     optics: Instrument
@@ -57,6 +58,7 @@ class Survey:
     correction: str | None = None
     contradiction: str | None = None
     confirmed: bool = False
+    settled: bool = False
 
     @property
     def closest(self) -> Instrument:
@@ -267,7 +269,7 @@ def _adopt(optics: Instrument, rival: _Rival, bright: np.ndarray) -> Survey:
     tuned = moved(optics, centres + moves @ pose, guess.radius)
     if optics.pupil is None:
         tuned = with_terms_added(tuned, guess.terms - stated_terms(tuned, TERMS))
-    return Survey(optics, tuned, correction, confirmed=True)
+    return Survey(optics, tuned, correction, confirmed=True, settled=_evidence(guess) >= SETTLED)
 
 
 def _contradicted(cause: str) -> str:
