@@ -216,5 +216,6 @@ class Stages:
         typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
+        slow &= frames != self.order[0]  # with all of them shaded, the slow amplitude would drift
         estimate.shaded[frames] |= slow & (self._distances()[frames] < 1 + SLACK)
         return 1 - min(misfits) / max(misfits[0], 1e-30)
