@@ -37,7 +37,7 @@ EXPECTED = {
 DEPENDENCE = 30
 # Gains that fall toward the dark field let the spectrum fit more of the noise. This many times a
 # frame's noise energy holds its gain, so that only frames well above the noise move theirs.
-GAIN_HOLD = 6.0
+GAIN_HOLD = 0.5
 # That hold grows below the first of these many photons in a pixel; or below the second within so
 # many radii of the axis, where the bright field ties the gains. Left free, they fall by a third.
 FEW_PHOTONS, FEWEST_PHOTONS, TIED = 4.0, 0.5, 2.2
@@ -138,6 +138,10 @@ class Fit:
         linear = torch.stack([(value * slope.conj()).real.sum() for value, slope in pairs]).sum()
         priors = sum((k * changes[name].square()).sum() for name, k in self.stiffness.items())
         return self.residuals.sum() + 2 * (linear - linear.detach()) + priors
+
+    def freedom(self) -> np.ndarray:
+        """The share of its step that the last run allowed each frame's gain."""
+        return (self.curvatures["gains"] * self.units["gains"].square()).flatten().cpu().numpy()
 
     def _gain_hold(self) -> Tensor:
         estimate, frames = self.estimate, self.frames

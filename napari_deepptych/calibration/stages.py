@@ -13,6 +13,7 @@ from ..optics.orientation import centres_in_radii
 from ..progress import Progress
 from .estimate import Estimate
 from .fit import Fit, Part
+from .gains import pooled
 from .positions import align, keep_pose, keep_single_moves, level
 from .quality import frame_means, signed_square
 from .recording import Recording
@@ -97,10 +98,9 @@ class Stages:
         yield from self._take_in(order[~rim[order]], middle)
         # Poisson's likelihood has more false minima than the amplitudes' misfit, so it comes last.
         estimate.shot_variance = estimate.photon / 4
-        yield from self._fit("Calibrating the gains", order, [], SETTLING_STEPS, 0.75)
-        yield from self._fit(
-            "Calibrating the dark field", order, free + self.extras, OUTER_STEPS, 1
-        )
+        yield from self._fit("Calibrating the gains", order, [], SETTLING_STEPS, 0.75, pool=False)
+        free += self.extras
+        yield from self._fit("Calibrating the dark field", order, free, OUTER_STEPS, 1, pool=False)
         align(estimate, order[0])
         # The bright field gets a typical gain of 1, and the field a mean phase of 0.
         lit = self.bright & ~rim
@@ -196,11 +196,19 @@ class Stages:
                 yield Progress("First estimate", self.done, self.misfit)
 
     def _fit(
-        self, stage: str, frames: np.ndarray, free: list[Part], steps: int, until: float
+        self,
+        stage: str,
+        frames: np.ndarray,
+        free: list[Part],
+        steps: int,
+        until: float,
+        *,
+        pool: bool = True,
     ) -> Generator[Progress, None, float]:
         """Fit, and return the share of the misfit that went.
 
-        Afterwards each frame is weighed by its residual, and shaded if it needs that.
+        Afterwards each frame is weighed by its residual, and shaded if it needs that. With `pool`,
+        faint ones inherit gains, and the spectrum is left for the next fit to adapt.
         """
         estimate, fit = self.estimate, Fit(self.estimate, frames, free)
         yield Progress(stage, self.done, self.misfit)
@@ -211,11 +219,16 @@ class Stages:
             misfits.append(self.misfit)
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
+        distances = self._distances()[frames]
+        if pool:
+            dark = (distances > 1) & ~self._on_rim()[frames]
+            own = estimate.gains[frames[dark]]
+            estimate.gains[frames[dark]] = pooled(own, fit.freedom()[dark], distances[dark])
         noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
         least = max(estimate.shot_variance, estimate.least_variance, 1e-14)
         typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
         slow &= frames != self.order[0]  # with all of them shaded, the slow amplitude would drift
-        estimate.shaded[frames] |= slow & (self._distances()[frames] < 1 + SLACK)
+        estimate.shaded[frames] |= slow & (distances < 1 + SLACK)
         return 1 - min(misfits) / max(misfits[0], 1e-30)
