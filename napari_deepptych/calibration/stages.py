@@ -219,8 +219,8 @@ class Stages:
             misfits.append(self.misfit)
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
-        distances = self._distances()[frames]
         if pool:
+            distances = self._distances()[frames]
             dark = (distances > 1) & ~self._on_rim()[frames]
             own = estimate.gains[frames[dark]]
             estimate.gains[frames[dark]] = pooled(own, fit.freedom()[dark], distances[dark])
@@ -228,7 +228,17 @@ class Stages:
         least = max(estimate.shot_variance, estimate.least_variance, 1e-14)
         typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
-        slow = (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy()
-        slow &= frames != self.order[0]  # with all of them shaded, the slow amplitude would drift
-        estimate.shaded[frames] |= slow & (distances < 1 + SLACK)
+        self._shade(frames, (fit.slow / (fit.residuals + 1e-30)).cpu().numpy())
         return 1 - min(misfits) / max(misfits[0], 1e-30)
+
+    def _shade(self, frames: np.ndarray, slow: np.ndarray) -> None:
+        """Shade the near frames with a large `slow` share in their residual.
+
+        One bright frame stays without, or nothing would hold the field's slow amplitude.
+        """
+        shaded, distances = self.estimate.shaded, self._distances()[frames]
+        wanted = (slow > SLOW_SHARE) & (distances < 1 + SLACK)
+        plain = np.flatnonzero(self.bright[frames] & (distances < 1) & ~shaded[frames])
+        if len(plain) and wanted[plain].all():
+            wanted[plain[distances[plain].argmin()]] = False
+        shaded[frames] |= wanted

@@ -1,3 +1,4 @@
+from collections import deque
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 import napari_deepptych as dp
 from napari_deepptych.calibration.estimate import Estimate
 from napari_deepptych.calibration.fit import Fit
+from napari_deepptych.calibration.stages import Stages
 from napari_deepptych.forward.model import spectrum_of
 
 FRAMES = np.arange(9)
@@ -79,3 +81,15 @@ def test_frames_are_not_judged_by_a_step_that_was_taken_back(estimate, monkeypat
     monkeypatch.setattr("napari_deepptych.calibration.fit.lbfgs", overshooting)
     list(fit.run(2))
     torch.testing.assert_close(fit.residuals, before)
+
+
+def test_one_bright_frame_is_left_unshaded_to_hold_the_slow_amplitude(bench, stack):
+    slopes = np.random.default_rng(0).normal(0, 0.3, (49, 2))
+    light = 1 + np.tensordot(slopes, np.indices((48, 48)) / 47 - 0.5, 1)
+    amplitudes = (stack.amplitudes() * light / 200).astype("f")
+    blank = Estimate.blank(
+        amplitudes, stack.measured, stack.optics, (72, 72), 2, torch.device("cpu")
+    )
+    stages = Stages(blank, stack.optics, effort=1, free_pupil=False)
+    deque(stages.first_round(stages.order[:9], []), 0)
+    assert blank.shaded[stages.order[:9]].sum() == 8

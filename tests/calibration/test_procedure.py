@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -129,6 +130,49 @@ def test_a_board_s_offset_is_searched_for_under_a_few_beads(bench):
     stack = bench.record(true, field=beads(bench, 3, 5, 4))
     found = finish(review.reviewed_survey(stack.amplitudes() / 200, stack.measured, stack.optics))
     assert np.abs(found.closest.illumination_na - true.illumination_na).mean() < 0.02 * true.na
+
+
+@pytest.fixture
+def sweeps_that_favour_an_offset(monkeypatch):
+    def tried(amplitudes, mask, guess, optics):
+        yield
+        left = 0.1 * np.exp(-100 * optics.illumination_na[:, 1].mean())
+        return review._Trial(left, replace(guess, tuned=optics))
+
+    monkeypatch.setattr(review, "_tried", tried)
+
+
+@pytest.mark.usefixtures("sweeps_that_favour_an_offset")
+def test_sweeps_do_not_overrule_a_settled_survey(stack):
+    arguments = stack.amplitudes() / 200, stack.measured, stack.optics
+    assert finish(review.reviewed_survey(*arguments)) == finish(review.survey(*arguments))
+
+
+@pytest.mark.usefixtures("sweeps_that_favour_an_offset")
+def test_the_offset_search_puts_no_dark_frame_into_the_bright_field(stack):
+    def tried(guess, optics):
+        return review._tried(None, None, guess, optics)
+
+    dark = np.hypot(*stack.optics.illumination_na.T) > stack.optics.na
+    start = review._Trial(0.1, Survey(stack.optics))
+    sines = finish(review._placed(start, tried, dark)).survey.closest.illumination_na
+    assert sines[:, 1].mean() > 0.01
+    assert np.hypot(*sines[dark].T).min() > 0.085
+
+
+def test_a_frame_that_leaves_the_rim_does_not_start_like_the_dim_dark_field(bench):
+    stated = bench.board(distance_mm=58.5)
+    true = stated.replace(na=0.104)
+    brightness = np.where(np.hypot(*true.illumination_na.T) < true.na, 1, 0.1)
+    result = reconstruct(bench.record(true, stated, brightness), method="fp-tv", search=False)
+    assert bench.error(result.field) < 0.021  # 0.027 if it does
+
+
+def test_a_faint_dark_field_that_falls_outward_is_followed(bench):
+    distances = np.hypot(*bench.board().illumination_na.T) / 0.1
+    brightness = 0.1 * np.where(distances < 1, 1, 0.2 * np.exp(1 - distances))
+    result = reconstruct(bench.record(brightness=brightness), method="fp-tv")
+    assert bench.error(result.field) < 0.033  # 0.037 if each gain is on its own
 
 
 def test_even_fast_effort_misses_no_turn_of_steep_phase(bench):
