@@ -9,13 +9,11 @@ from collections.abc import Generator
 
 import numpy as np
 import scipy.fft
-import torch
 
-from ..optics.instruments import CameraArray, Instrument, Pupils
-from .estimate import Estimate, guarded_shape
+from ..optics.instruments import Instrument, Pupils
 from .quality import filled, structure
 from .residuals import innermost, unexplained
-from .stages import Stages
+from .short_fit import fitted_frames
 from .trials import FEWEST_FRAMES, cut_out
 
 # The dark field's signal over what the contrast predicts. Real boards dim it to a tenth, and
@@ -68,23 +66,11 @@ def _squares_fit(
     if not values.any((1, 2)).all():
         return False
     values = np.abs(values) / values.max()
-    stated = yield from _predicted(values, mask, cameras)
-    other = np.sqrt((yield from _predicted(values**2, mask, cameras)))
+    stated = yield from fitted_frames(values, mask, cameras)
+    other = np.sqrt((yield from fitted_frames(values**2, mask, cameras)))
     left, other_left = (np.square(one - values)[mask].sum() for one in (stated, other))
     explained = unexplained(values, other, mask) < MOST_UNEXPLAINED
     return bool(explained and other_left < CLEARLY_BETTER * left)
-
-
-def _predicted(
-    values: np.ndarray, mask: np.ndarray, cameras: CameraArray
-) -> Generator[None, None, np.ndarray]:
-    shape = mask[0].shape
-    padded, upsample = guarded_shape([cameras], shape), cameras.pupils(shape).upsample(shape)
-    estimate = Estimate.blank(values, mask, cameras, padded, upsample, torch.device("cpu"))
-    stages = Stages(estimate, cameras, effort=1, free_pupil=False)
-    for _ in stages.first_round(stages.order, ["terms", "radius", "pose"]):
-        yield
-    return estimate.render(estimate.spectrum[0])
 
 
 def _passed(pupils: Pupils, shape: tuple[int, ...], frames: np.ndarray) -> np.ndarray:

@@ -3,7 +3,8 @@
 The survey takes the specimen for weak, so steep phase or a black ground can mislead it. Sweeps hold
 for any specimen, but reach only about a radian of aberration and leave the board where it is.
 So they are also tried with the board centred on the frames' brightness, and around the best place.
-They know no gains, which misleads them on a weak specimen: a settled survey is not reviewed.
+They know no gains, which misleads them on a weak specimen. So a settled survey is not reviewed, and
+where the two disagree, short fits with gains have the last word.
 """
 
 from collections.abc import Callable, Generator
@@ -22,7 +23,8 @@ from ..optics.orientation import centres_in_radii, moved
 from .pupils import TERMS
 from .quality import signed_square
 from .recording import RIM_RADII
-from .residuals import innermost
+from .residuals import innermost, unexplained
+from .short_fit import fitted_frames
 from .survey import DARK, SLACK, Survey, relative_brightness, square_orientations, survey
 from .sweeping import MOST_DETAIL_LEFT, swept_pupil
 from .trials import cut_out
@@ -31,7 +33,7 @@ from .trials import cut_out
 FRAMES = 81
 # The survey stands if sweeps from it leave less than this share of the detail.
 SETTLED = 0.004
-# What they must leave from elsewhere, over that: with the orientation as it is, and with another.
+# What a rival must leave, over what stands: with the orientation as it is, and with another.
 LEAD, TURNED_LEAD = 0.7, 0.5
 # Another orientation is given its best place too, if it starts within this factor.
 CLOSE = 1.3
@@ -58,6 +60,27 @@ def reviewed_survey(
     shifted = isinstance(optics, CameraArray) and optics.shifts_px is not None
     if found.settled or found.contradiction or shifted or optics.pupil is not None:
         return found
+    swept = yield from _second_opinion(amplitudes, mask, optics, found, rivals)
+    if swept is found or not found.confirmed:
+        return swept
+    own = yield from _left_by_fit(amplitudes, mask, found.closest)
+    other = yield from _left_by_fit(amplitudes, mask, swept.closest)
+    return found if own < LEAD * other else swept
+
+
+def _left_by_fit(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument
+) -> Generator[None, None, float]:
+    amplitudes, mask, cameras = cut_out(amplitudes, mask, optics, innermost(optics, mask))
+    if not amplitudes.any((1, 2)).all():
+        return np.inf
+    return unexplained(amplitudes, (yield from fitted_frames(amplitudes, mask, cameras)), mask)
+
+
+def _second_opinion(
+    amplitudes: np.ndarray, mask: np.ndarray, optics: Instrument, found: Survey, rivals: bool
+) -> Generator[None, None, Survey]:
+    """What sweeps prefer: `found` itself, unless something else explains clearly more."""
     tried, by_left = partial(_tried, amplitudes, mask), attrgetter("left")
     own = _Trial((yield from tried(found, found.closest)).left, found)
     if own.left < SETTLED:

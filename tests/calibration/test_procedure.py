@@ -149,6 +149,19 @@ def test_sweeps_do_not_overrule_a_settled_survey(stack):
 
 
 @pytest.mark.usefixtures("sweeps_that_favour_an_offset")
+def test_a_short_fit_upholds_an_unsettled_survey_against_misled_sweeps(stack, monkeypatch):
+    def unsettled(amplitudes, mask, optics, rivals):
+        yield
+        return Survey(optics, confirmed=True)
+
+    monkeypatch.setattr(review, "survey", unsettled)
+    arguments = stack.amplitudes() / 200, stack.measured, stack.optics
+    swept = finish(review._second_opinion(*arguments, Survey(stack.optics), rivals=True))
+    assert swept.closest != stack.optics
+    assert finish(review.reviewed_survey(*arguments)).closest == stack.optics
+
+
+@pytest.mark.usefixtures("sweeps_that_favour_an_offset")
 def test_the_offset_search_puts_no_dark_frame_into_the_bright_field(stack):
     def tried(guess, optics):
         return review._tried(None, None, guess, optics)
