@@ -36,7 +36,7 @@ EXPECTED = {
 # Residuals are not independent, so they count as this many times fewer against those priors.
 DEPENDENCE = 30
 # Gains that fall toward the dark field let the spectrum fit more of the noise. This many times a
-# frame's noise energy holds its gain, so that only frames well above the noise move theirs.
+# frame's noise energy holds its gain, so that frames near the noise barely move theirs.
 GAIN_HOLD = 0.5
 # That hold grows below the first of these many photons in a pixel; or below the second within so
 # many radii of the axis, where the bright field ties the gains. Left free, they fall by a third.

@@ -220,16 +220,18 @@ class Stages:
             self.done += stride
             yield Progress(stage, self.done, self.misfit)
         if pool:
-            distances = self._distances()[frames]
-            dark = (distances > 1) & ~self._on_rim()[frames]
-            own = estimate.gains[frames[dark]]
-            estimate.gains[frames[dark]] = pooled(own, fit.freedom()[dark], distances[dark])
+            self._pool_gains(frames, fit.freedom())
         noise = (fit.residuals / fit.counts).sqrt().cpu().numpy() / estimate.weights[frames]
         least = max(estimate.shot_variance, estimate.least_variance, 1e-14)
         typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
         self._shade(frames, (fit.slow / (fit.residuals + 1e-30)).cpu().numpy())
         return 1 - min(misfits) / max(misfits[0], 1e-30)
+
+    def _pool_gains(self, frames: np.ndarray, freedom: np.ndarray) -> None:
+        gains, distances = self.estimate.gains, self._distances()[frames]
+        dark = (distances > 1) & ~self._on_rim()[frames]
+        gains[frames[dark]] = pooled(gains[frames[dark]], freedom[dark], distances[dark])
 
     def _shade(self, frames: np.ndarray, slow: np.ndarray) -> None:
         """Shade the near frames with a large `slow` share in their residual.
