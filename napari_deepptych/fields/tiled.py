@@ -230,7 +230,9 @@ class Tiling:
         notes = [f"Solved in {count} tiles of {rows} × {columns} frame pixels.", *self._notes]
         notes += reports[self._first].notes if reports else ()
         if blank:
-            notes.append(f"Too blank to be tested: {blank} tiles. Their faint detail may be false.")
+            notes.append(
+                f"Too blank to be tested: {blank} of the tiles. Faint detail there may be false."
+            )
         if doubted:
             centres = ("({:.0f}, {:.0f})".format(*middle(self.plan.window(p))) for p in doubted)
             notes.append(f"The tiles in doubt are centred on frame pixels {', '.join(centres)}.")
