@@ -124,6 +124,7 @@ def _placed(
     def misplaced(at: np.ndarray) -> int:
         return int(np.count_nonzero(np.hypot(*at[dark].T) < 1 - RIM_RADII))
 
+    allowed = misplaced(centres)
     for moves in (LEAPS, STEPS):
         before = None
         while place != before and np.hypot(*place) * OFFSET_UNIT < SLACK:
@@ -131,7 +132,7 @@ def _placed(
             for down, across in moves:
                 near = row + down, column + across
                 there = centres + OFFSET_UNIT * np.array(near)
-                if near not in trials and misplaced(there) <= misplaced(centres):
+                if near not in trials and misplaced(there) <= allowed:
                     trials[near] = yield from tried(start.survey, moved(optics, there))
             place = min(trials, key=lambda near: trials[near].left)
     return trials[place] if trials[place].left < PLACED_LEAD * trials[0, 0].left else start

@@ -225,7 +225,7 @@ class Stages:
         least = max(estimate.shot_variance, estimate.least_variance, 1e-14)
         typical = max(np.median(noise), least**0.5)
         estimate.weights[frames] = typical / np.maximum(noise, typical)
-        self._shade(frames, (fit.slow / (fit.residuals + 1e-30)).cpu().numpy())
+        self._shade(frames, (fit.slow > SLOW_SHARE * fit.residuals).cpu().numpy())
         return 1 - min(misfits) / max(misfits[0], 1e-30)
 
     def _pool_gains(self, frames: np.ndarray, freedom: np.ndarray) -> None:
@@ -234,12 +234,12 @@ class Stages:
         gains[frames[dark]] = pooled(gains[frames[dark]], freedom[dark], distances[dark])
 
     def _shade(self, frames: np.ndarray, slow: np.ndarray) -> None:
-        """Shade the near frames with a large `slow` share in their residual.
+        """Shade the near frames whose residual is largely `slow`.
 
         One bright frame stays without, or nothing would hold the field's slow amplitude.
         """
         shaded, distances = self.estimate.shaded, self._distances()[frames]
-        wanted = (slow > SLOW_SHARE) & (distances < 1 + SLACK)
+        wanted = slow & (distances < 1 + SLACK)
         plain = np.flatnonzero(self.bright[frames] & (distances < 1) & ~shaded[frames])
         if len(plain) and wanted[plain].all():
             wanted[plain[distances[plain].argmin()]] = False

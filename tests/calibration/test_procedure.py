@@ -143,7 +143,12 @@ def sweeps_that_favour_an_offset(monkeypatch):
 
 
 @pytest.mark.usefixtures("sweeps_that_favour_an_offset")
-def test_sweeps_do_not_overrule_a_settled_survey(stack):
+def test_sweeps_do_not_overrule_a_settled_survey(stack, monkeypatch):
+    def undecided(amplitudes, mask, optics):  # so that no short fit can save the survey
+        yield
+        return 1.0
+
+    monkeypatch.setattr(review, "_left_by_fit", undecided)
     arguments = stack.amplitudes() / 200, stack.measured, stack.optics
     assert finish(review.reviewed_survey(*arguments)) == finish(review.survey(*arguments))
 
